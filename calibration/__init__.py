@@ -1,0 +1,1 @@
+"""Scores to guarantees: conformal bounds, image metrics and the validation report."""

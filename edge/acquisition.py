@@ -1,0 +1,91 @@
+"""A frame of channel data and the settings that it was acquired with."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float, Shaped
+from pydantic import Field, ValidationInfo, field_validator
+
+from .schema import Schema
+
+# Wide enough for any linear array, narrow enough to catch the wrong unit: lowest, highest, likely cause.
+_PLAUSIBLE = {
+    "sampling_frequency_hz": (1e5, 2e9, "Is it in MHz? Give Hz."),
+    "center_frequency_hz": (1e5, 2e8, "Is it in MHz? Give Hz."),
+    "pitch_m": (1e-5, 5e-3, "Is it in mm? Give metres."),
+    "sound_speed_m_s": (300.0, 7000.0, "Is it in mm/us? Give m/s."),
+    "start_time_s": (-1e-3, 1e-3, "Is it in microseconds? Give seconds."),
+    "angle_rad": (-0.8, 0.8, "Is it in degrees? Give radians."),
+    "demodulation_frequency_hz": (1e5, 2e8, "Is it in MHz? Give Hz, or 0 for RF."),
+}
+MAX_DEPTH_M = 0.5
+
+
+class Acquisition(Schema):
+    """One plane wave from a linear array. Element 0 has the most negative x."""
+
+    sampling_frequency_hz: float = Field(description="Samples per second and element.")
+    center_frequency_hz: float = Field(description="Centre frequency of the pulse.")
+    pitch_m: float = Field(description="Distance between element centres.")
+    sound_speed_m_s: float = Field(default=1540.0, description="Speed of sound in the medium.")
+    start_time_s: float = Field(
+        default=0.0, description="Time of the first sample, from when the wave crosses the array's centre."
+    )
+    angle_rad: float = Field(default=0.0, description="Steering angle, positive towards +x.")
+    demodulation_frequency_hz: float = Field(default=0.0, description="Mixing frequency of IQ data; 0 for RF.")
+    depth_m: tuple[float, float] | None = Field(
+        default=None, description="Nearest and farthest depth of the image; by default the whole record."
+    )
+
+    @field_validator(*_PLAUSIBLE)
+    @classmethod
+    def _plausible(cls, value: float, info: ValidationInfo) -> float:
+        lowest, highest, cause = _PLAUSIBLE[str(info.field_name)]
+        is_rf = info.field_name == "demodulation_frequency_hz" and value == 0
+        if not is_rf and not lowest <= value <= highest:
+            raise ValueError(f"{value:g} is outside {lowest:g} to {highest:g}. {cause}")
+        return value
+
+    @field_validator("depth_m")
+    @classmethod
+    def _ordered(cls, value: tuple[float, float] | None) -> tuple[float, float] | None:
+        if value is not None and not 0 <= value[0] < value[1] <= MAX_DEPTH_M:
+            raise ValueError(f"needs 0 <= near < far <= {MAX_DEPTH_M} in metres, got {value[0]:g}, {value[1]:g}.")
+        return value
+
+    @property
+    def wavelength_m(self) -> float:
+        return self.sound_speed_m_s / self.center_frequency_hz
+
+    def element_x_m(self, elements: int) -> Float[np.ndarray, " elements"]:
+        return (np.arange(elements) - (elements - 1) / 2) * self.pitch_m
+
+    def recorded_depth_m(self, samples: int) -> tuple[float, float]:
+        """The depths on the axis whose echoes arrive with the first and the last sample."""
+        metres_per_s = self.sound_speed_m_s / (1 + float(np.cos(self.angle_rad)))
+        end_time_s = self.start_time_s + (samples - 1) / self.sampling_frequency_hz
+        return max(self.start_time_s, 0.0) * metres_per_s, end_time_s * metres_per_s
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """One acquisition: real RF, or complex IQ."""
+
+    samples: Shaped[np.ndarray, "samples elements"]
+    acquisition: Acquisition
+    frame_id: int = 0
+    timestamp_ns: int = 0
+    source: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class RecordedFrame:
+    """A frame with what its recording holds beside it."""
+
+    frame: Frame
+    clip: str = ""
+    """Frames of one clip show one scene, so they are not independent."""
+    angles: tuple[Frame, ...] = ()
+    """Every angle of a multi-angle acquisition, of which `frame` is the one nearest 0; otherwise empty."""
+    target: Float[np.ndarray, "depth width"] | None = None
+    target_mask: Shaped[np.ndarray, "depth width"] | None = None

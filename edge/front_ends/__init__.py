@@ -1,0 +1,1 @@
+"""What turns channel data into the input of a network."""

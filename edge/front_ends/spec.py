@@ -1,0 +1,34 @@
+"""What a bundle says about its front end."""
+
+from typing import Literal
+
+from pydantic import Field, model_validator
+
+from ..acquisition import Acquisition
+from ..schema import Schema
+
+FrontEndKind = Literal["focused", "iq", "rf"]
+IMAGE_SHAPE = (256, 128)
+DYNAMIC_RANGE_DB = 60.0
+
+
+class TrainedAcquisition(Schema):
+    """The only probe and time axis that an `iq` or `rf` network knows. `depth_m` is its image's extent."""
+
+    acquisition: Acquisition
+    samples: int = Field(gt=1)
+    elements: int = Field(gt=1)
+
+
+class FrontEndSpec(Schema):
+    kind: FrontEndKind
+    image_shape: tuple[int, int] = IMAGE_SHAPE
+    """Depth and width of the network's outputs, and of `das`."""
+    dynamic_range_db: float = Field(default=DYNAMIC_RANGE_DB, gt=0)
+    trained_on: TrainedAcquisition | None = None
+
+    @model_validator(mode="after")
+    def _knows_its_probe(self) -> "FrontEndSpec":
+        if (self.kind == "focused") != (self.trained_on is None):
+            raise ValueError("`iq` and `rf` need trained_on, and `focused` takes none")
+        return self

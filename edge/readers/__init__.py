@@ -1,0 +1,1 @@
+"""Recordings in every format, behind one interface."""

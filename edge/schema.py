@@ -1,0 +1,41 @@
+"""The base of every settings object that comes from a file or a message."""
+
+from pathlib import Path
+from typing import Any, TypeVar
+
+import tomli
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from .errors import InputError
+
+SchemaT = TypeVar("SchemaT", bound="Schema")
+
+
+class Schema(BaseModel):
+    """Immutable and hashable. An unknown key is refused, so that a misspelt one cannot become a default."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls: type[SchemaT], values: Any, origin: str) -> SchemaT:
+        """Validate `values`, or raise one line that names `origin` and each bad key."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            problems = [
+                ".".join(map(str, problem["loc"]))
+                + (": " if problem["loc"] else "")
+                + ("unknown key" if problem["type"] == "extra_forbidden" else problem["msg"])
+                for problem in error.errors()
+            ]
+            raise InputError(f"{origin}: {'; '.join(problems).replace('Value error, ', '')}") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """A TOML file's contents, with or without the byte-order mark that Windows editors add."""
+    try:
+        return tomli.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomli.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None

@@ -1,0 +1,1 @@
+"""A trained PyTorch network to a bundle: explicit masks, exact rewrites, precision, parity."""

@@ -1,0 +1,1 @@
+"""Scenes and their RF. Needs no PyTorch."""

@@ -1,0 +1,1 @@
+"""The wire format, the daemon and its clients."""

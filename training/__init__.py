@@ -1,0 +1,1 @@
+"""The dual-branch U-Net, its losses and its trainer."""
