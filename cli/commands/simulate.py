@@ -1,0 +1,30 @@
+import os
+from pathlib import Path
+from typing import Literal
+
+import click
+
+
+@click.command()
+@click.option(
+    "--out", required=True, type=click.Path(dir_okay=False, path_type=Path), help="Recording to write."
+)
+@click.option(
+    "--scenes",
+    "kind",
+    type=click.Choice(["tissue", "thesis"]),
+    default="tissue",
+    help="Varied tissue under varied probes, or the thesis's single cyst at 1290 x 128.",
+)
+@click.option("--count", type=click.IntRange(1), default=100, help="Number of scenes, one frame each.")
+@click.option("--seed", type=click.IntRange(0), default=0, help="Different seeds share no scene.")
+@click.option("--threads", type=click.IntRange(1), default=os.cpu_count() or 1, help="Scenes made at once.")
+def command(out: Path, kind: Literal["tissue", "thesis"], count: int, seed: int, threads: int) -> None:
+    """Simulate RF frames with their targets and masks.
+
+    Run it again to finish an interrupted file, or with a higher --count to extend it.
+    """
+    from ...simulation.dataset import write_scenes
+
+    write_scenes(out, kind, count, seed, threads)
+    click.echo(f"{out} holds at least {count} {kind} scenes.")
