@@ -9,9 +9,16 @@ HEADROOM_DB = 20.0
 SMALLEST_POWER = 1e-30
 
 
+def single_precision(
+    samples: Shaped[np.ndarray, "samples elements"],
+) -> Inexact[np.ndarray, "samples elements"]:
+    """A copy in the layout that the kernels take."""
+    return np.array(samples, np.complex64 if np.iscomplexobj(samples) else np.float32, order="C")
+
+
 def condition(samples: Shaped[np.ndarray, "samples elements"]) -> Inexact[np.ndarray, "samples elements"]:
     """Single precision, each element's offset removed, and a peak of one, whatever the scanner's units."""
-    centred = np.array(samples, np.complex64 if np.iscomplexobj(samples) else np.float32, order="C")
+    centred = single_precision(samples)
     parts = centred.view(np.float32)
     parts -= parts[0].copy()  # a stuck element becomes exactly zero, which its rounded mean would not make it
     parts -= parts.mean(axis=0)

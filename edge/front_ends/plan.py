@@ -1,0 +1,97 @@
+"""Everything about a front end that follows from the settings alone, worked out once for all their frames."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float32, Shaped
+
+from ..acquisition import Acquisition
+from ..errors import FrameRejected
+from . import features
+from .beamforming import Beamformer, image_depth_m, plan_beamformer
+from .levels import condition, log_scale, single_precision, white_power
+from .resampling import Resampler
+from .spec import FrontEndSpec
+from .trained_axis import iq_resampler, require_same_probe, rf_resampler
+
+FEWEST_SAMPLES = 32
+FEWEST_ELEMENTS = 16
+
+
+class FrontEndOutput(NamedTuple):
+    network_input: Float32[np.ndarray, "channels rows columns"]
+    das: Float32[np.ndarray, "depth width"]
+
+
+@dataclass(frozen=True, eq=False)
+class FrontEndPlan:
+    spec: FrontEndSpec
+    beamformer: Beamformer
+    windows: Float32[np.ndarray, "windows 3"]
+    geometry: Float32[np.ndarray, "6 depth width"] | None = None
+    """For `focused`."""
+    trained_axis: Resampler | None = None
+    """For `iq`, which applies it to the conditioned samples, and `rf`, which applies it to the raw ones."""
+
+    @property
+    def x_m(self) -> tuple[float, float]:
+        return self.beamformer.x_m
+
+    @property
+    def z_m(self) -> tuple[float, float]:
+        return self.beamformer.z_m
+
+    def run(self, samples: Shaped[np.ndarray, "samples elements"]) -> FrontEndOutput:
+        """The front end on the CPU, from samples as the scanner sent them."""
+        conditioned = condition(samples)
+        sums, incoherent = self.beamformer(conditioned, self.windows)
+        if self.geometry is not None:
+            channels = features.focused_input(sums, incoherent, self.geometry, self.spec.dynamic_range_db)
+            return FrontEndOutput(channels, channels[features.DAS].clip(0, 1))
+        assert self.trained_axis is not None
+        power = self.beamformer.pixel_power(np.square(sums).sum(axis=(1, 2)))
+        das = log_scale(power, white_power(power), self.spec.dynamic_range_db).clip(0, 1)
+        rows = self.trained_axis(conditioned if self.spec.kind == "iq" else single_precision(samples)).T
+        return FrontEndOutput(np.array([rows.real, rows.imag][: input_shape(self.spec)[0]], order="C"), das)
+
+
+def input_shape(spec: FrontEndSpec) -> tuple[int, int, int]:
+    """Channels, rows and columns of the network's input."""
+    if (trained := spec.trained_on) is None:
+        return features.CHANNELS, *spec.image_shape
+    if spec.kind == "iq":
+        return 2, spec.image_shape[0], trained.elements
+    return 2 if trained.acquisition.demodulation_frequency_hz else 1, trained.samples, trained.elements
+
+
+@lru_cache(maxsize=16)
+def plan_front_end(
+    spec: FrontEndSpec, acquisition: Acquisition, shape: tuple[int, int], is_complex: bool
+) -> FrontEndPlan:
+    """Raises FrameRejected for frames that this front end cannot take."""
+    if len(shape) != 2 or shape[0] < FEWEST_SAMPLES or shape[1] < FEWEST_ELEMENTS:
+        raise FrameRejected(
+            "unsupported_settings",
+            f"A frame is [samples, elements], at least [{FEWEST_SAMPLES}, {FEWEST_ELEMENTS}]; got {list(shape)}.",
+        )
+    if is_complex != bool(acquisition.demodulation_frequency_hz):
+        raise FrameRejected(
+            "unsupported_settings",
+            "The samples are complex, so demodulation_frequency_hz must give the frequency that they were mixed down by."
+            if is_complex
+            else "The samples are real, so demodulation_frequency_hz must be 0. Send IQ as complex64.",
+        )
+    if (trained := spec.trained_on) is None:
+        beamformer = plan_beamformer(acquisition, shape, spec.image_shape)
+        geometry = features.geometry(beamformer, acquisition, spec.image_shape[0])
+        return FrontEndPlan(spec, beamformer, features.WINDOWS, geometry=geometry)
+    require_same_probe(trained, acquisition, shape)
+    if spec.kind == "iq":
+        trained_axis = iq_resampler(trained, acquisition, shape[0], spec.image_shape[0])
+    else:
+        trained_axis = rf_resampler(trained, acquisition, shape[0])
+    shown = acquisition.model_copy(update={"depth_m": image_depth_m(trained.acquisition, trained.samples)})
+    beamformer = plan_beamformer(shown, shape, spec.image_shape)
+    return FrontEndPlan(spec, beamformer, features.WINDOWS[:1], trained_axis=trained_axis)

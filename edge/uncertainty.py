@@ -1,0 +1,48 @@
+"""The scores that sum up how much the T passes disagree."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Shaped
+
+FOREGROUND_WEIGHT = 1.5
+BACKGROUND_WEIGHT = 0.5
+
+
+class Scores(NamedTuple):
+    mwur: float
+    uq_mean: float
+    uq_max: float
+    mask_uncertainty: float
+
+
+def weighted_uncertainty(
+    spread: Float[np.ndarray, "depth width"], conservative_mask: Shaped[np.ndarray, "depth width"]
+) -> Float[np.ndarray, "depth width"]:
+    """WUR: the spread, weighted up wherever any pass saw foreground and down elsewhere."""
+    extra = np.float32(FOREGROUND_WEIGHT - BACKGROUND_WEIGHT) * conservative_mask.astype(bool, copy=False)
+    return spread * (extra + np.float32(BACKGROUND_WEIGHT))
+
+
+def entropy(probability: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
+    """In bits; 0 where the probability is 0 or 1."""
+    tiny = np.finfo(np.float32).tiny
+    return -sum((p * np.log2(np.maximum(p, tiny)) for p in (probability, 1 - probability)), np.float32(0))
+
+
+def _middle(values: np.ndarray) -> np.ndarray:
+    """The two values whose mean is the median. A vectorised sort beats `numpy.median` several times over."""
+    return np.sort(values, axis=None)[[(values.size - 1) // 2, values.size // 2]]
+
+
+def scores(
+    probability: Float[np.ndarray, "depth width"],
+    spread: Float[np.ndarray, "depth width"],
+    conservative_mask: Shaped[np.ndarray, "depth width"],
+) -> Scores:
+    wur = weighted_uncertainty(spread, conservative_mask)
+    # Entropy rises with the distance from certainty, so only the middle pixels need their logarithms.
+    doubt = _middle(np.minimum(probability, 1 - probability)).astype(np.float64)
+    return Scores(
+        float(_middle(wur).mean()), float(wur.mean()), float(wur.max()), float(entropy(doubt).mean())
+    )
