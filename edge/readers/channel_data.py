@@ -1,0 +1,119 @@
+"""What the reader of each format hands back: frames on demand, and the settings that the file states."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from jaxtyping import Shaped
+from numpy.typing import ArrayLike
+
+from ..errors import InputError
+from .tree import Node, StoredArray
+
+MAX_SAMPLES = 65_536
+MAX_ELEMENTS = 2_048
+MAX_VALUES_PER_ANGLE = 2**25
+MAX_VALUES_PER_FRAME = 2**28
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One value, or one for each angle, in the contract's units and conventions."""
+
+    values: tuple[float, ...]
+    origin: str
+    assumed: bool = False
+    """The file does not state it, so the user is told."""
+
+    @classmethod
+    def of(cls, values: ArrayLike, origin: str, assumed: bool = False) -> "Setting":
+        return cls(tuple(np.asarray(values, np.float64).ravel().tolist()), origin, assumed)
+
+    def __str__(self) -> str:
+        texts = [f"{value + 0:.6g}" for value in self.values]
+        if len(set(texts)) == 1:
+            return texts[0]
+        return ", ".join(texts if len(texts) <= 5 else [*texts[:2], "...", texts[-1]])
+
+
+def stated(node: Node | None, scale: float = 1.0) -> Setting | None:
+    return None if node is None else Setting.of(node.numbers() * scale, node.path)
+
+
+@dataclass(frozen=True)
+class Shots:
+    """Channel data of any layout, read one frame at a time."""
+
+    frames: int
+    angles: int
+    samples: int
+    elements: int
+    is_complex: bool
+    read: Callable[[int, slice], Shaped[np.ndarray, "angles samples elements"]]
+    """Takes a frame's index and the angles wanted."""
+
+    def __post_init__(self) -> None:
+        check_size(self.samples, self.elements, self.angles)
+
+
+def check_size(samples: int, elements: int, angles: int = 1) -> None:
+    if not (
+        1 < samples <= MAX_SAMPLES
+        and 1 < elements <= MAX_ELEMENTS
+        and samples * elements <= MAX_VALUES_PER_ANGLE
+        and 0 < angles * samples * elements <= MAX_VALUES_PER_FRAME
+    ):
+        raise InputError(
+            f"a frame of {samples:,} samples x {elements:,} elements x {angles:,} angles is outside "
+            f"the limits: 2 to {MAX_SAMPLES:,} samples, 2 to {MAX_ELEMENTS:,} elements, "
+            f"{MAX_VALUES_PER_ANGLE:,} values an angle and {MAX_VALUES_PER_FRAME:,} a frame."
+        )
+
+
+def shots_of(array: StoredArray, axes: Sequence[str]) -> Shots:
+    """`axes` names each axis: frames, angles, samples, elements, iq (I, then Q), or "" if of length one."""
+    if len(axes) != len(array.shape):
+        raise InputError(f"the channel data is {array.shape}, where ({', '.join(axes)}) was expected.")
+    length = dict(zip(axes, array.shape, strict=True))
+    has_pairs = length.get("iq", 1) > 1
+    if has_pairs and (length["iq"] != 2 or array.is_complex):
+        raise InputError(f"the iq axis of {array.shape} does not hold pairs of real numbers.")
+    order = [name for name in ("iq", "angles", "samples", "elements") if name in axes]
+    kept = [name for name in axes if name in order]
+
+    def read(frame: int, angles: slice) -> np.ndarray:
+        where = {"frames": frame, "angles": angles, "": 0}
+        block = array.read(tuple(where.get(name, slice(None)) for name in axes))
+        block = block.transpose([kept.index(name) for name in order])
+        if "iq" in axes:
+            block = block[0] + 1j * block[1] if has_pairs else block[0]
+        return block if "angles" in axes else block[np.newaxis]
+
+    counts = (length.get(name, 1) for name in ("frames", "angles", "samples", "elements"))
+    return Shots(*counts, is_complex=array.is_complex or has_pairs, read=read)  # type: ignore[misc]
+
+
+@dataclass(frozen=True)
+class ChannelData:
+    format: str
+    shots: Shots
+    settings: dict[str, Setting | None]
+    """By their names in `Acquisition`."""
+    is_mirrored: bool = False
+    """The first element has the most positive x."""
+    mixing_start_s: float = 0.0
+    """What the clock of the file's IQ mixing read at the first sample."""
+    notes: list[str] = field(default_factory=list)
+
+
+def as_contract_type(samples: np.ndarray) -> np.ndarray:
+    """Native, C-ordered int16, float32 or complex64, centred on zero."""
+    kind, size = samples.dtype.kind, samples.dtype.itemsize
+    if kind == "u":
+        # Rows that were never filled hold 0, not the offset, and must stay blank.
+        is_filled = samples.any(axis=1, keepdims=True)
+        offset = np.round(samples.mean(where=is_filled)) if is_filled.any() else 0.0
+        samples = np.where(is_filled, samples - offset, 0.0)
+    dtype = np.complex64 if kind == "c" else np.int16 if kind == "i" and size <= 2 else np.float32
+    with np.errstate(over="ignore"):
+        return np.ascontiguousarray(samples, dtype)

@@ -1,0 +1,114 @@
+"""Opens one file of any format as a run of frames."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from .. import recording, result_file
+from ..acquisition import Acquisition, Frame, RecordedFrame
+from ..errors import InputError
+from . import loose, pybf
+from .channel_data import ChannelData, Setting, as_contract_type, check_size
+from .containers import Container
+from .settings import Settings, acquisitions, flag, resolve
+
+_READERS = (pybf,)
+
+
+@dataclass(frozen=True)
+class Description:
+    """What was understood of one file. Where settings change within it, these are the first frame's."""
+
+    path: Path
+    format: str
+    frames: int
+    angles: int
+    samples: int
+    elements: int
+    is_complex: bool
+    settings: dict[str, Setting]
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class OpenFile:
+    description: Description
+    frames: Callable[[int, bool], Iterator[RecordedFrame]]
+    """Takes the id for the first frame, if the file stores none, and whether every angle is wanted."""
+
+
+def open_format(path: Path, container: Container, given: Settings) -> OpenFile:
+    root = container.root
+    if root.attribute("format") == recording.FORMAT:
+        return _open_ours(path, container, given)
+    if root.attribute("format") == result_file.FORMAT:
+        raise InputError("this is a result file, which holds no channel data.")
+    if container.kind == "picture":
+        raise InputError("this is a picture, which holds no channel data.")
+    reader = next((reader for reader in _READERS if reader.recognises(root)), None)
+    data = reader.read(root, given) if reader else loose.read(container, given)
+    if data.shots.frames == 0:
+        raise InputError("the file holds no frames.")
+    return _open_foreign(path, data, given)
+
+
+def _open_foreign(path: Path, data: ChannelData, given: Settings) -> OpenFile:
+    shots, settings = data.shots, resolve(data, given)
+    by_angle = acquisitions(settings, given)
+    nearest = int(np.argmin(np.abs(settings["angle_rad"].values)))
+    clip = str(path.resolve())
+
+    def as_frame(samples: np.ndarray, acquisition: Acquisition, frame_id: int) -> Frame:
+        if shots.is_complex and data.mixing_start_s:
+            samples = samples * np.exp(
+                2j * np.pi * acquisition.demodulation_frequency_hz * data.mixing_start_s
+            )
+        samples = as_contract_type(samples[:, ::-1] if data.is_mirrored else samples)
+        return Frame(samples, acquisition, frame_id, source=given.source)
+
+    def frames(first_id: int, all_angles: bool) -> Iterator[RecordedFrame]:
+        wanted = slice(0, shots.angles) if all_angles else slice(nearest, nearest + 1)
+        for index in range(shots.frames):
+            pairs = zip(shots.read(index, wanted), by_angle[wanted], strict=True)
+            angles = tuple(as_frame(samples, acquisition, first_id + index) for samples, acquisition in pairs)
+            yield RecordedFrame(angles[nearest - wanted.start], clip, angles if len(angles) > 1 else ())
+
+    notes = [
+        f"{name} is taken as {setting} ({setting.origin}). If it is not, pass {flag(name)}."
+        for name, setting in settings.items()
+        if setting.assumed
+    ]
+    counts = (shots.frames, shots.angles, shots.samples, shots.elements, shots.is_complex)
+    return OpenFile(Description(path, data.format, *counts, settings, (*data.notes, *notes)), frames)
+
+
+def _open_ours(path: Path, container: Container, given: Settings) -> OpenFile:
+    file = container.root.raw
+    if not (count := recording.count_frames(file)):
+        raise InputError("the recording holds no frames.")
+    for clip in container.root["clips"].children():
+        if samples := clip.get("samples"):
+            check_size(*samples.array().shape[1:])
+    overrides = given.overrides()
+    if many := [name for name, setting in overrides.items() if len(setting.values) > 1]:
+        raise InputError(f"{flag(many[0])} has several values, but the recording has one angle.")
+
+    def settings_of(acquisition: Acquisition) -> dict[str, Setting]:
+        values = acquisition.model_dump(exclude={"depth_m"})
+        return {name: Setting.of(value, "stored") for name, value in values.items()} | overrides
+
+    def frames(first_id: int, all_angles: bool) -> Iterator[RecordedFrame]:
+        for recorded in recording.read_frames(file):
+            frame = recorded.frame
+            if overrides or given.depth_m:
+                depths = given.model_copy(update={"depth_m": given.depth_m or frame.acquisition.depth_m})
+                frame = replace(frame, acquisition=acquisitions(settings_of(frame.acquisition), depths)[0])
+            yield replace(recorded, frame=replace(frame, source=given.source or frame.source))
+
+    first = next(frames(0, False)).frame
+    shape = (*first.samples.shape, np.iscomplexobj(first.samples))
+    return OpenFile(
+        Description(path, "sonoedge recording", count, 1, *shape, settings_of(first.acquisition)), frames
+    )

@@ -1,0 +1,209 @@
+"""The result file: HDF5, with one row per frame in root datasets named as in the result message."""
+
+import json
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from io import BytesIO
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from natsort import natsorted
+
+from .errors import InputError
+from .front_ends.spec import IMAGE_SHAPE
+from .result import ARRAYS, SCORES, Reason, Result
+
+FORMAT = "sonoedge-results"
+VERSION = 1
+
+_TEXT = h5py.string_dtype()
+_EXTENTS = ("x_m", "z_m")
+_NUMBERS = (*SCORES, "latency_ms")
+# frame_id is written last, so its length is the number of whole rows.
+_COLUMNS = {
+    **dict.fromkeys((*_NUMBERS, *_EXTENTS), np.float64),
+    **dict.fromkeys(("verdict", "reasons", "calibrated_on", "backend", "bundle"), _TEXT),
+    "timestamp_ns": np.int64,
+    "frame_id": np.int64,
+}
+_ROWS_PER_CHUNK = 256
+
+
+class ResultWriter:
+    """Appends results to a new file. Rows written before `flush` survive the death of the process."""
+
+    def __init__(self, path: Path | str | BytesIO, *, about: Mapping[str, str] | None = None) -> None:
+        """`about` is stored as root attributes. An existing file is never overwritten."""
+        self.file = h5py.File(path, "x")
+        self.file.attrs.update({**(about or {}), "format": FORMAT, "version": VERSION})
+        self._columns = {
+            name: self._create(name, (2,) if name in _EXTENTS else (), dtype, _ROWS_PER_CHUNK)
+            for name, dtype in _COLUMNS.items()
+        }
+        self._arrays: dict[str, h5py.Dataset] = {}
+        self.image_shape: tuple[int, ...] | None = None
+        """That of the first picture. All of a file's pictures share it."""
+        self._stored = 0
+        self._pending: list[dict[str, Any]] = []
+        self.file.flush()
+
+    def __len__(self) -> int:
+        return self._stored + len(self._pending)
+
+    def write(self, result: Result, latency_ms: float | None = None) -> None:
+        for name, dtype in ARRAYS.items():
+            if (array := getattr(result, name)) is not None:
+                self._write_array(name, np.ascontiguousarray(array, dtype))
+        row = {name: getattr(result, name) for name in _COLUMNS if name != "latency_ms"}
+        row["latency_ms"] = latency_ms
+        row["reasons"] = json.dumps([asdict(reason) for reason in result.reasons])
+        row["calibrated_on"] = json.dumps(result.calibrated_on)
+        row.update({name: row[name] or (None, None) for name in _EXTENTS})
+        self._pending.append(row)
+        if len(self._pending) == _ROWS_PER_CHUNK:
+            self.flush()
+
+    def flush(self) -> None:
+        rows = len(self)
+        for dataset in self._arrays.values():
+            dataset.resize(rows, axis=0)
+        if self._pending:
+            for name, dataset in self._columns.items():
+                dataset.resize(rows, axis=0)
+                dataset[self._stored :] = np.array([row[name] for row in self._pending], dataset.dtype)
+        self._stored, self._pending = rows, []
+        self.file.flush()
+
+    def close(self) -> None:
+        if self.file:
+            with self.file:
+                if self.image_shape is None:
+                    self._create_arrays(IMAGE_SHAPE)
+                self.flush()
+
+    def __enter__(self) -> "ResultWriter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _write_array(self, name: str, array: np.ndarray) -> None:
+        if self.image_shape is None:
+            self._create_arrays(array.shape)
+        if array.shape != self.image_shape:
+            raise InputError(f"{self.file.filename} holds {self.image_shape} pictures, not {array.shape}.")
+        # A row is one chunk, written whole: this skips h5py's selections and HDF5's cache.
+        dataset = self._arrays[name].id
+        dataset.set_extent((len(self) + 1, *array.shape))
+        dataset.write_direct_chunk((len(self), 0, 0), array)
+
+    def _create_arrays(self, shape: tuple[int, ...]) -> None:
+        self.image_shape = shape
+        self._arrays = {name: self._create(name, shape, dtype, 1) for name, dtype in ARRAYS.items()}
+
+    def _create(self, name: str, shape: tuple[int, ...], dtype: Any, rows_per_chunk: int) -> h5py.Dataset:
+        return self.file.create_dataset(
+            name,
+            (0, *shape),
+            dtype,
+            maxshape=(None, *shape),
+            chunks=(rows_per_chunk, *shape),
+            fillvalue=np.nan if np.dtype(dtype).kind == "f" else None,
+        )
+
+
+@dataclass(frozen=True)
+class ResultRow:
+    result: Result
+    latency_ms: float | None
+
+
+class ResultFile:
+    """The rows of a result file, or of a folder of them in natural order, read on demand."""
+
+    def __init__(self, path: Path) -> None:
+        self._paths = natsorted(path.glob("[!.]*.h5")) if path.is_dir() else [path]
+        if not self._paths:
+            raise InputError(f"{path} holds no result files.")
+        self._open: tuple[Path, h5py.File, dict[str, Any]] | None = None
+        self.about: dict[str, str] = {}
+        """The root attributes that the writer was given."""
+        counts = (min(map(len, self._datasets(part).values())) for part in self._paths)
+        self._starts = [0, *accumulate(counts)]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def column(self, name: str) -> np.ndarray:
+        """One whole dataset, with text as `str` and NaN for null."""
+        parts = zip(self._paths, np.diff(self._starts), strict=True)
+        return np.concatenate([self._values(path, name, slice(rows)) for path, rows in parts])
+
+    def __getitem__(self, index: int) -> ResultRow:
+        index = range(len(self))[index]
+        part = bisect_right(self._starts, index) - 1
+        row = index - self._starts[part]
+        return next(self._rows(self._paths[part], slice(row, row + 1)))
+
+    def __iter__(self) -> Iterator[ResultRow]:
+        for path, rows in zip(self._paths, np.diff(self._starts), strict=True):
+            for start in range(0, rows, _ROWS_PER_CHUNK):
+                yield from self._rows(path, slice(start, min(start + _ROWS_PER_CHUNK, rows)))
+
+    def close(self) -> None:
+        if self._open:
+            self._open[1].close()
+        self._open = None
+
+    def __enter__(self) -> "ResultFile":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _datasets(self, path: Path) -> dict[str, Any]:
+        """A folder can hold more files than may be open at once, so only the last one used stays open."""
+        if self._open is None or self._open[0] != path:
+            self.close()
+            try:
+                file = h5py.File(path, "r")
+            except OSError as error:
+                cause = "there is no such file" if isinstance(error, FileNotFoundError) else error
+                raise InputError(f"{path} does not open as a result file: {cause}.") from None
+            self.about = {name: str(value) for name, value in file.attrs.items()}
+            if self.about.pop("format", None) != FORMAT:
+                raise InputError(f"{path} is not a result file. `sonoedge replay --out` writes one.")
+            if (version := self.about.pop("version", None)) != str(VERSION):
+                raise InputError(f"{path} is a version {version} result file. Upgrade sonoedge to open it.")
+            if missing := _COLUMNS.keys() - set(file):
+                raise InputError(f"{path} is damaged: it lacks {', '.join(sorted(missing))}.")
+            self._open = (path, file, {name: file[name] for name in (*_COLUMNS, *ARRAYS) if name in file})
+        return self._open[2]
+
+    def _values(self, path: Path, name: str, rows: slice | int) -> np.ndarray:
+        dataset = self._datasets(path)[name]
+        return (dataset.asstr() if dataset.dtype == _TEXT else dataset)[rows]
+
+    def _rows(self, path: Path, rows: slice) -> Iterator[ResultRow]:
+        columns = [self._values(path, name, rows).tolist() for name in _COLUMNS]
+        for index, values in enumerate(zip(*columns, strict=True), rows.start):
+            row: dict[str, Any] = dict(zip(_COLUMNS, values, strict=True))
+            row.update({name: None for name in _NUMBERS if np.isnan(row[name])})
+            row.update({name: None if np.isnan(row[name][0]) else tuple(row[name]) for name in _EXTENTS})
+            row["reasons"] = tuple(Reason(**reason) for reason in json.loads(row["reasons"]))
+            sources = json.loads(row["calibrated_on"])
+            row["calibrated_on"] = None if sources is None else tuple(sources)
+            for name in ARRAYS.keys() & self._datasets(path).keys():
+                if name == "das" or row["verdict"] != "rejected":
+                    array = self._values(path, name, index)
+                    row[name] = None if np.isnan(array[0, 0]) else array
+            latency_ms = row.pop("latency_ms")
+            yield ResultRow(Result(**row), latency_ms)
+
+
+def read_results(path: Path | str) -> ResultFile:
+    return ResultFile(Path(path))
