@@ -89,3 +89,5 @@ class RecordedFrame:
     """Every angle of a multi-angle acquisition, of which `frame` is the one nearest 0; otherwise empty."""
     target: Float[np.ndarray, "depth width"] | None = None
     target_mask: Shaped[np.ndarray, "depth width"] | None = None
+    repeats: bool | None = None
+    """Whether the frame received before this one had the same bytes; None where the recording does not say."""
