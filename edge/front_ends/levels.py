@@ -1,5 +1,6 @@
 """From a scanner's arbitrary gain to the 0-to-1 scale of our images."""
 
+import numba
 import numpy as np
 from jaxtyping import Float32, Inexact, Shaped
 
@@ -17,13 +18,45 @@ def single_precision(
 
 
 def condition(samples: Shaped[np.ndarray, "samples elements"]) -> Inexact[np.ndarray, "samples elements"]:
-    """Single precision, each element's offset removed, and a peak of one, whatever the scanner's units."""
-    centred = single_precision(samples)
-    parts = centred.view(np.float32)
-    parts -= parts[0].copy()  # a stuck element becomes exactly zero, which its rounded mean would not make it
-    parts -= parts.mean(axis=0)
-    parts /= max(parts.max(), -parts.min()) or 1
-    return centred
+    """Single precision, each element's offset removed, and a peak of one, whatever the scanner's units.
+
+    Blank rows at either end become zero, and are no part of the offset.
+    """
+    conditioned = single_precision(samples)
+    _centre_and_scale(conditioned.view(np.float32))
+    return conditioned
+
+
+@numba.njit(nogil=True, fastmath=True, cache=True)
+def _centre_and_scale(values: np.ndarray) -> None:
+    rows, columns = values.shape
+    start, stop = 1, rows - 1
+    while start < rows and np.array_equal(values[start], values[0]):
+        start += 1
+    while stop > start and np.array_equal(values[stop - 1], values[-1]):
+        stop -= 1
+    start, stop = (start if start > 1 else 0), (stop if stop < rows - 1 else rows)
+    if start >= stop:
+        values[:] = 0
+        return
+    # Measured from the first row, so that a stuck element becomes exactly zero.
+    first = values[start].copy()
+    total, swing = np.zeros(columns, np.float32), np.zeros(columns, np.float32)
+    for row in values[start:stop]:
+        for column in range(columns):
+            row[column] -= first[column]
+            total[column] += row[column]
+    mean = total / np.float32(stop - start)
+    for row in values[start:stop]:
+        for column in range(columns):
+            row[column] -= mean[column]
+            swing[column] = max(swing[column], abs(row[column]))
+    scale = np.float32(1 / max(swing.max(), 1e-37))
+    for row in values[start:stop]:
+        for column in range(columns):
+            row[column] *= scale
+    values[:start] = 0
+    values[stop:] = 0
 
 
 def white_power(das_power: Float32[np.ndarray, "depth width"]) -> float:

@@ -1,14 +1,19 @@
 """The pictures that need no network: plain delay and sum, and the compound of many angles."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Float32
 
-from ..acquisition import Frame
+from ..acquisition import Frame, RecordedFrame
+from ..errors import InputError
 from .beamforming import DAS_WINDOW, Window, image_depth_m, plan_beamformer
 from .levels import condition, log_scale, white_power
-from .spec import DYNAMIC_RANGE_DB, IMAGE_SHAPE
+from .spec import DYNAMIC_RANGE_DB, IMAGE_SHAPE, FrontEndSpec
+
+# Fewer angles make a picture hardly better than the one that it should judge.
+FEWEST_REFERENCE_ANGLES = 3
 
 
 def compound_power(
@@ -57,3 +62,26 @@ def das_image(
     samples, elements = frame.samples.shape
     half_m = float(frame.acquisition.element_x_m(elements)[-1])
     return compound([frame], image_shape), (-half_m, half_m), image_depth_m(frame.acquisition, samples)
+
+
+def reference_image(
+    recorded: RecordedFrame, spec: FrontEndSpec, z_m: tuple[float, float]
+) -> Float32[np.ndarray, "depth width"]:
+    """What a frame should look like between the depths `z_m`: its target, or else the compound of its angles."""
+    name = f"Frame {recorded.frame.frame_id} of {recorded.clip}"
+    for given in (recorded.target, recorded.target_mask):
+        if given is not None and given.shape != spec.image_shape:
+            raise InputError(
+                f"{name} has a target of shape {given.shape}; the network's image is {spec.image_shape}."
+            )
+    if recorded.target is not None:
+        return recorded.target
+    if len(recorded.angles) < FEWEST_REFERENCE_ANGLES:
+        raise InputError(
+            f"{name} has no reference. Pass --targets, or use recordings with {FEWEST_REFERENCE_ANGLES} or more angles."
+        )
+    angles = [
+        replace(frame, acquisition=frame.acquisition.model_copy(update={"depth_m": z_m}))
+        for frame in recorded.angles
+    ]
+    return compound(angles, spec.image_shape, spec.dynamic_range_db)

@@ -1,0 +1,99 @@
+"""A calibration as a bundle stores it: plain numbers, and how the device applies them."""
+
+import math
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from .acquisition import Frame
+from .result import Result
+from .schema import Schema
+
+BOUND_LEVEL = 0.95
+INTERVAL_LEVEL = 0.90
+# Keeps the logarithms finite for a frame that is mostly black.
+SCORE_FLOOR = 0.05
+ERROR_FLOOR = 1e-3
+# Settings may differ by rounding, and scores by as much as precision and seed may move MWUR.
+_SETTING_SLACK = 0.002
+_SCORE_SLACK = 0.02
+_SCORES = ("mwur", "uq_mean", "snr_db", "coherence")
+
+
+def conditions(frame: Frame, result: Result) -> dict[str, float]:
+    """The settings and scores whose range a calibration records."""
+    assert result.z_m is not None
+    acquisition, z_m = frame.acquisition, result.z_m
+    wavelength_m, center_hz = acquisition.wavelength_m, acquisition.center_frequency_hz
+    return {
+        "elements": frame.samples.shape[1],
+        "center_frequency_hz": center_hz,
+        "sound_speed_m_s": acquisition.sound_speed_m_s,
+        "angle_rad": acquisition.angle_rad,
+        "samples per period": acquisition.sampling_frequency_hz / center_hz,
+        "pitch in wavelengths": acquisition.pitch_m / wavelength_m,
+        "start time in periods": acquisition.start_time_s * center_hz,
+        "nearest depth in wavelengths": z_m[0] / wavelength_m,
+        "farthest depth in wavelengths": z_m[1] / wavelength_m,
+        **{name: getattr(result, name) for name in _SCORES},
+    }
+
+
+def error_features(scores: Mapping[str, float], typical_mwur: float) -> tuple[float, float]:
+    mwur, uq_mean = (math.log(scores[name] / typical_mwur + SCORE_FLOOR) for name in ("mwur", "uq_mean"))
+    return mwur, uq_mean
+
+
+class ErrorModel(Schema):
+    """log(MAE + ERROR_FLOOR) = intercept + slopes . error_features + a residual whose distribution was measured."""
+
+    typical_mwur: float = Field(gt=0)
+    intercept: float
+    slopes: tuple[float, float]
+    bound_residual: float
+    residuals: tuple[float, ...]
+    residual_levels: tuple[float, ...]
+    """The chance that a new recording's residual is at most each of `residuals`."""
+
+    def expected(self, scores: Mapping[str, float]) -> float:
+        features = error_features(scores, self.typical_mwur)
+        return self.intercept + sum(slope * value for slope, value in zip(self.slopes, features, strict=True))
+
+    def bound(self, scores: Mapping[str, float]) -> float:
+        return max(math.exp(self.expected(scores) + self.bound_residual) - ERROR_FLOOR, 0)
+
+    def chance_within(self, scores: Mapping[str, float], mae: float) -> float:
+        room = math.log(mae + ERROR_FLOOR) - self.expected(scores)
+        return float(np.interp(room, self.residuals, self.residual_levels, left=0))
+
+
+class Calibration(Schema):
+    version: Literal[1] = 1
+    fingerprint: str
+    """Of the bundle that it was made with."""
+    recordings: int
+    frames: int
+    tolerance: float = Field(gt=0)
+    error: ErrorModel
+    interval_offset: float
+    interval_slope: float
+    largest_mwur: float = Field(gt=0)
+    seen: dict[str, dict[str, tuple[float, float]]]
+    """For each source, the lowest and highest of each of its `conditions`."""
+
+    def outside(self, source: str, conditions: Mapping[str, float]) -> list[str]:
+        """A phrase for each condition that lies beyond what was seen from this source."""
+        phrases = []
+        for name, (lowest, highest) in self.seen[source].items():
+            slack = _SCORE_SLACK if name in _SCORES else _SETTING_SLACK
+            if (
+                not lowest - slack * abs(lowest) - 1e-6
+                <= conditions[name]
+                <= highest + slack * abs(highest) + 1e-6
+            ):
+                phrases.append(
+                    f"{name} is {conditions[name]:.4g} (calibrated from {lowest:.4g} to {highest:.4g})"
+                )
+        return phrases

@@ -1,0 +1,177 @@
+"""What the channel data say about their own health. No measure depends on gain or on a DC offset."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numba
+import numpy as np
+import scipy.fft
+from jaxtyping import Bool, Float, Inexact
+
+from .acquisition import Acquisition
+from .front_ends.resampling import folded_hz, usable_half_band_hz
+
+_BLOCK_PERIODS = 16
+_MOST_BLOCKS = 16
+_TILE_ELEMENTS = 16
+# The transmit pulse rings in the receiver, and may touch the rails, for about this long.
+_RING_DOWN_PERIODS = 12
+_QUIET_SHARE = 0.15
+SNR_RANGE_DB = (-20.0, 80.0)
+_TINY = 1e-30
+
+
+@dataclass(frozen=True, eq=False)
+class RfMeasures:
+    element_db: Float[np.ndarray, " elements"]
+    clipped_energy: float
+    """The share of the energy that is in samples resting on a rail."""
+    snr_db: float
+    """Of one element in the pass band, at the depth where it is at its median."""
+    best_snr_db: float
+    """The same at the best depth, beyond the reach of echoes inside the lens."""
+    peak_over_noise_db: float
+    """Of the strongest frequency, in the pass band or not."""
+    coherence: float
+    """The correlation of neighbouring elements; 0 for noise, and for elements that are no neighbours."""
+    center_ratio: float
+    """The echoes' mean frequency over the stated centre frequency."""
+    outside_band: float
+    """The share of the echoes' energy that the stated frequencies filter away."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Blocks:
+    """Short stretches of the record, spread over the depths that the image shows."""
+
+    first_row: int
+    starts: np.ndarray
+    taper: np.ndarray
+    ratio: Float[np.ndarray, " bins"]
+    """The frequency of each bin before any aliasing, over the stated centre frequency."""
+    in_band: Bool[np.ndarray, " bins"]
+
+
+@lru_cache(maxsize=16)
+def _plan_blocks(acquisition: Acquisition, samples: int, z_m: tuple[float, float]) -> _Blocks:
+    rate_hz, center_hz = acquisition.sampling_frequency_hz, acquisition.center_frequency_hz
+    length = 2 ** math.floor(math.log2(min(max(1.4 * _BLOCK_PERIODS * rate_hz / center_hz, 32), samples)))
+    near_s, far_s = (
+        depth_m * (1 + math.cos(acquisition.angle_rad)) / acquisition.sound_speed_m_s for depth_m in z_m
+    )
+    times_s = np.array([max(near_s, _RING_DOWN_PERIODS / center_hz), far_s])
+    first, last = np.clip((times_s - acquisition.start_time_s) * rate_hz - (0, length), 0, samples - length)
+    count = int(np.clip((last - first) // length + 1, 1, _MOST_BLOCKS))
+    if mixed_hz := acquisition.demodulation_frequency_hz:
+        offset_hz = scipy.fft.fftfreq(length, 1 / rate_hz) + mixed_hz - center_hz
+    else:
+        mirrored = center_hz % rate_hz > rate_hz / 2
+        offset_hz = (scipy.fft.rfftfreq(length, 1 / rate_hz) - folded_hz(center_hz, acquisition)) * (
+            -1 if mirrored else 1
+        )
+    return _Blocks(
+        int(first),
+        np.linspace(first, last, count).astype(int),
+        np.hanning(length + 1)[:-1, None].astype(np.float32),
+        1 + offset_hz / center_hz,
+        np.abs(offset_hz) <= usable_half_band_hz(acquisition),
+    )
+
+
+def measure(
+    conditioned: Inexact[np.ndarray, "samples elements"], acquisition: Acquisition, z_m: tuple[float, float]
+) -> RfMeasures:
+    """From the output of `condition`, for an image between the depths `z_m`."""
+    elements = conditioned.shape[1]
+    blocks = _plan_blocks(acquisition, len(conditioned), z_m)
+    energy, on_rail = _energies(conditioned[blocks.first_row :].view(np.float32))
+    element_db = 10 * np.log10(energy.reshape(elements, -1).sum(axis=1, dtype=np.float64) + _TINY)
+
+    stretches = conditioned[blocks.starts[:, None] + np.arange(len(blocks.taper))]
+    stretches *= blocks.taper
+    transform = scipy.fft.fft if np.iscomplexobj(conditioned) else scipy.fft.rfft
+    power, tiles = _spectra(np.asarray(transform(stretches, axis=1)), blocks.in_band, _TILE_ELEMENTS)
+    total = power.sum(axis=1)
+    # A stretch that is blank, or silent but for rounding, says nothing about noise.
+    live = total >= 1e-6 * total.max()
+    power = power[live] + _TINY
+
+    # Noise is taken to be white, at the level of the quietest frequencies.
+    shapes = power / power.sum(axis=1, keepdims=True)
+    quiet = np.argsort(shapes.sum(axis=0))[: math.ceil(_QUIET_SHARE * power.shape[1])]
+    noise = power[:, quiet].mean(axis=1)
+    snr = power[:, blocks.in_band].mean(axis=1) / noise - 1
+    snr_db = 10 * np.log10(snr.clip(*(10 ** (limit / 10) for limit in SNR_RANGE_DB)))
+    echo = np.maximum(shapes - 1.2 * shapes[:, quiet].mean(axis=1, keepdims=True), _TINY).sum(axis=0)
+    echo /= echo.sum()
+    return RfMeasures(
+        element_db,
+        float(on_rail.sum() / (energy.sum() + _TINY)),
+        float(np.sort(snr_db)[(len(snr_db) - 1) // 2]),
+        float(snr_db[len(snr_db) // 5 :].max()),
+        10 * math.log10(shapes.sum(axis=0).max() / shapes[:, quiet].sum(axis=0).mean()),
+        _coherence(tiles[live]),
+        float(echo @ blocks.ratio),
+        float(echo[~blocks.in_band].sum()),
+    )
+
+
+def _coherence(tiles: np.ndarray) -> float:
+    """Speckle is weakly but evenly correlated; a bright target strongly, with a phase that turns along the array."""
+    cross, power, chance = tiles[..., 0] + 1j * tiles[..., 1], tiles[..., 2] + _TINY, tiles[..., 3]
+    correlation = cross / power
+    # The taper makes bins alike, which doubles what chance gives; the rest of the factor is margin.
+    beyond_chance = np.mean(np.abs(correlation) ** 2 - 3 * chance / power**2)
+    return max(float(abs(correlation.mean())), math.sqrt(max(beyond_chance, 0)))
+
+
+@numba.njit(nogil=True, fastmath=True, cache=True)
+def _energies(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's energy, and the energy of the samples that repeat its highest or lowest value."""
+    f32, columns = np.float32, values.shape[1]
+    energy, at_top, at_bottom = np.zeros(columns, f32), np.zeros(columns, f32), np.zeros(columns, f32)
+    top, bottom = values[0].copy(), values[0].copy()
+    for row in values:
+        for column in range(columns):
+            energy[column] += row[column] * row[column]
+            top[column] = max(top[column], row[column])
+            bottom[column] = min(bottom[column], row[column])
+    for row in values:
+        for column in range(columns):
+            at_top[column] += f32(row[column] == top[column])
+            at_bottom[column] += f32(row[column] == bottom[column])
+    # Every column has extremes; only one that repeats is a rail.
+    on_rail = np.zeros(columns, f32)
+    for extreme, count in ((top, at_top), (bottom, at_bottom)):
+        on_rail += np.where(count > 1, count, f32(0)) * extreme * extreme
+    return energy, on_rail
+
+
+@numba.njit(nogil=True, fastmath=True, cache=True)
+def _spectra(spectra: np.ndarray, in_band: np.ndarray, tile: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each block's power spectrum; and, for tiles of elements, sums of cross-power, power and squared cross-power."""
+    blocks, bins, elements = spectra.shape
+    pairs = elements - 1
+    power = np.zeros((blocks, bins))
+    tiles = np.zeros((blocks, max(elements // tile, 1), 4))
+    strength, sums = np.empty(elements, np.float32), np.empty((4, pairs), np.float32)
+    for block in range(blocks):
+        sums[:] = 0
+        for frequency in range(bins):
+            line = spectra[block, frequency]
+            total = np.float32(0)
+            for e in range(elements):
+                strength[e] = line[e].real * line[e].real + line[e].imag * line[e].imag
+                total += strength[e]
+            power[block, frequency] = total
+            if in_band[frequency]:
+                for e in range(pairs):
+                    sums[0, e] += line[e].real * line[e + 1].real + line[e].imag * line[e + 1].imag
+                    sums[1, e] += line[e].imag * line[e + 1].real - line[e].real * line[e + 1].imag
+                    sums[2, e] += np.float32(0.5) * (strength[e] + strength[e + 1])
+                    sums[3, e] += strength[e] * strength[e + 1]
+        for e in range(pairs):
+            for kind in range(4):
+                tiles[block, min(e // tile, tiles.shape[1] - 1), kind] += sums[kind, e]
+    return power, tiles

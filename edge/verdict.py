@@ -1,0 +1,39 @@
+"""Joins the checks of the RF with the calibration. A frame is trusted when there is no reason not to."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from .acquisition import Frame
+from .calibration import Calibration, conditions
+from .result import Reason, Result
+
+
+def judged(result: Result, frame: Frame, faults: Sequence[Reason], calibration: Calibration | None) -> Result:
+    """`result` with its verdict. Bounds are given only to frames like those that they were measured on."""
+    reasons, source, scores = list(faults), frame.source, conditions(frame, result)
+    if calibration is not None:
+        result = replace(
+            result,
+            calibrated_on=tuple(calibration.seen),
+            mwur_normalised=scores["mwur"] / calibration.largest_mwur,
+        )
+    if calibration is None or source is None or source not in calibration.seen:
+        whose = "frames that name no source" if source is None else f"the source {source[:80]!r}"
+        text = f"The error is unknown for {whose}. Run `sonoedge calibrate` on this scanner's recordings."
+        reasons.append(Reason("not_calibrated_for_source", text))
+    elif outside := calibration.outside(source, scores):
+        text = f"The calibration saw nothing like this frame: {'; '.join(outside)}. Calibrate on such frames too."
+        reasons.append(Reason("outside_calibrated_range", text))
+    elif not faults:
+        bound, tolerance = calibration.error.bound(scores), calibration.tolerance
+        result = replace(
+            result,
+            error_bound=bound,
+            confidence=calibration.error.chance_within(scores, tolerance),
+            interval_offset=calibration.interval_offset,
+            interval_slope=calibration.interval_slope,
+        )
+        if bound > tolerance:
+            text = f"The error may reach {bound:.3f}, and the tolerance is {tolerance:.3f}. Compare with the DAS image."
+            reasons.append(Reason("error_bound_above_tolerance", text))
+    return replace(result, verdict="uncertain" if reasons else "trusted", reasons=tuple(reasons))
