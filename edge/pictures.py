@@ -31,14 +31,14 @@ _COLOUR_BAR, _FOOTER = 62, 76
 
 def side_by_side(result: Result, uncertainty_max: float | None = None) -> Image.Image:
     """DAS, reconstruction, mask and uncertainty, above the verdict. A series shares one `uncertainty_max`."""
-    panels = [panel(result, kind, uncertainty_max) for kind in TITLES]
-    sheet = Image.new("RGB", (sum(each.width for each in panels), panels[0].height + _FOOTER), _BACKGROUND)
-    left = 0
-    for each in panels:
-        sheet.paste(each, (left, 0))
-        left += each.width
-    _draw_verdict(ImageDraw.Draw(sheet), result, top=panels[0].height, width=sheet.width)
+    row = in_a_row([panel(result, kind, uncertainty_max) for kind in TITLES])
+    sheet = ImageOps.expand(row, (0, 0, 0, _FOOTER), _BACKGROUND)
+    _draw_verdict(ImageDraw.Draw(sheet), result, top=row.height, width=row.width)
     return sheet
+
+
+def in_a_row(panels: list[Image.Image]) -> Image.Image:
+    return Image.fromarray(np.hstack([np.asarray(each) for each in panels]))
 
 
 def panel(result: Result, kind: Panel, uncertainty_max: float | None = None) -> Image.Image:

@@ -12,6 +12,7 @@ from .tree import Node, StoredArray
 
 MAX_SAMPLES = 65_536
 MAX_ELEMENTS = 2_048
+MAX_ANGLES = 16_384
 MAX_VALUES_PER_ANGLE = 2**25
 MAX_VALUES_PER_FRAME = 2**28
 
@@ -57,17 +58,24 @@ class Shots:
 
 
 def check_size(samples: int, elements: int, angles: int = 1) -> None:
-    if not (
-        1 < samples <= MAX_SAMPLES
-        and 1 < elements <= MAX_ELEMENTS
-        and samples * elements <= MAX_VALUES_PER_ANGLE
-        and 0 < angles * samples * elements <= MAX_VALUES_PER_FRAME
-    ):
+    is_within = 1 < samples <= MAX_SAMPLES and 1 < elements <= MAX_ELEMENTS and 0 < angles <= MAX_ANGLES
+    if not is_within or samples * elements > MAX_VALUES_PER_ANGLE:
         raise InputError(
             f"a frame of {samples:,} samples x {elements:,} elements x {angles:,} angles is outside "
             f"the limits: 2 to {MAX_SAMPLES:,} samples, 2 to {MAX_ELEMENTS:,} elements, "
-            f"{MAX_VALUES_PER_ANGLE:,} values an angle and {MAX_VALUES_PER_FRAME:,} a frame."
+            f"{MAX_VALUES_PER_ANGLE:,} values an angle and {MAX_ANGLES:,} angles."
         )
+
+
+def choose(candidates: list[Node], name: str | None) -> Node:
+    """The only set of channel data in a file, or the one that the user has named."""
+    named = [
+        node for node in candidates if name is None or name.lower() in (node.name.lower(), node.path.lower())
+    ]
+    if len(named) != 1:
+        choices = ", ".join(node.path for node in candidates[:8])
+        raise InputError(f"pass --variable with the name of the channel data to read: one of {choices}.")
+    return named[0]
 
 
 def shots_of(array: StoredArray, axes: Sequence[str]) -> Shots:

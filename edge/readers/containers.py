@@ -43,6 +43,7 @@ _DAMAGE = (
 
 @dataclass(frozen=True)
 class Container:
+    path: Path
     kind: Kind
     root: Node
 
@@ -97,7 +98,7 @@ def open_container(path: Path) -> Iterator[Container]:
             raise InputError("the file is empty.")
         else:
             raise InputError("this is not an HDF5, UFF, MATLAB (v5 to v7.3), .npy or .npz file.")
-        yield Container(kind, Node(raw, decode))
+        yield Container(path, kind, Node(raw, decode))
 
 
 def check_fits_in_memory(name: str, size_bytes: int) -> None:

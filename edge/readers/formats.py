@@ -9,12 +9,12 @@ import numpy as np
 from .. import recording, result_file
 from ..acquisition import Acquisition, Frame, RecordedFrame
 from ..errors import InputError
-from . import loose, pybf
-from .channel_data import ChannelData, Setting, as_contract_type, check_size
+from . import cubdl, ipasc, loose, picmus, pybf, uff, verasonics, zea
+from .channel_data import MAX_VALUES_PER_FRAME, ChannelData, Setting, as_contract_type, check_size
 from .containers import Container
 from .settings import Settings, acquisitions, flag, resolve
 
-_READERS = (pybf,)
+_READERS = (uff, zea, picmus, pybf, ipasc, verasonics, cubdl)
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,7 @@ def open_format(path: Path, container: Container, given: Settings) -> OpenFile:
         raise InputError("this is a result file, which holds no channel data.")
     if container.kind == "picture":
         raise InputError("this is a picture, which holds no channel data.")
-    reader = next((reader for reader in _READERS if reader.recognises(root)), None)
-    data = reader.read(root, given) if reader else loose.read(container, given)
+    data = next((reader for reader in _READERS if reader.recognises(container)), loose).read(container, given)
     if data.shots.frames == 0:
         raise InputError("the file holds no frames.")
     return _open_foreign(path, data, given)
@@ -57,7 +56,14 @@ def open_format(path: Path, container: Container, given: Settings) -> OpenFile:
 def _open_foreign(path: Path, data: ChannelData, given: Settings) -> OpenFile:
     shots, settings = data.shots, resolve(data, given)
     by_angle = acquisitions(settings, given)
-    nearest = int(np.argmin(np.abs(settings["angle_rad"].values)))
+    # Ultrafast sequences store many rounds of the same angles as one frame. Each round is a frame of ours.
+    angles = next(n for n in range(1, shots.angles + 1) if by_angle == by_angle[:n] * (shots.angles // n))
+    rounds = shots.angles // angles
+    if angles * shots.samples * shots.elements > MAX_VALUES_PER_FRAME:
+        raise InputError(
+            f"the {angles} angles of one frame hold over {MAX_VALUES_PER_FRAME:,} values, the limit."
+        )
+    nearest = int(np.argmin(np.abs(settings["angle_rad"].values[:angles])))
     clip = str(path.resolve())
 
     def as_frame(samples: np.ndarray, acquisition: Acquisition, frame_id: int) -> Frame:
@@ -69,18 +75,20 @@ def _open_foreign(path: Path, data: ChannelData, given: Settings) -> OpenFile:
         return Frame(samples, acquisition, frame_id, source=given.source)
 
     def frames(first_id: int, all_angles: bool) -> Iterator[RecordedFrame]:
-        wanted = slice(0, shots.angles) if all_angles else slice(nearest, nearest + 1)
-        for index in range(shots.frames):
-            pairs = zip(shots.read(index, wanted), by_angle[wanted], strict=True)
-            angles = tuple(as_frame(samples, acquisition, first_id + index) for samples, acquisition in pairs)
-            yield RecordedFrame(angles[nearest - wanted.start], clip, angles if len(angles) > 1 else ())
+        first, count = (0, angles) if all_angles else (nearest, 1)
+        for index in range(shots.frames * rounds):
+            start = index % rounds * angles + first
+            wanted = slice(start, start + count)
+            pairs = zip(shots.read(index // rounds, wanted), by_angle[wanted], strict=True)
+            read = tuple(as_frame(samples, acquisition, first_id + index) for samples, acquisition in pairs)
+            yield RecordedFrame(read[nearest - first], clip, read if count > 1 else ())
 
     notes = [
         f"{name} is taken as {setting} ({setting.origin}). If it is not, pass {flag(name)}."
         for name, setting in settings.items()
         if setting.assumed
     ]
-    counts = (shots.frames, shots.angles, shots.samples, shots.elements, shots.is_complex)
+    counts = (shots.frames * rounds, angles, shots.samples, shots.elements, shots.is_complex)
     return OpenFile(Description(path, data.format, *counts, settings, (*data.notes, *notes)), frames)
 
 

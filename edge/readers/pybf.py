@@ -5,16 +5,18 @@ from natsort import natsorted
 
 from ..errors import InputError
 from .channel_data import ChannelData, Setting, Shots, stated
+from .containers import Container
 from .geometry import unsupported
 from .settings import Settings
 from .tree import Node
 
 
-def recognises(root: Node) -> bool:
-    return bool(root.get("data/rf_data") and root.get("trans_params"))
+def recognises(container: Container) -> bool:
+    return bool(container.root.get("data/rf_data") and container.root.get("trans_params"))
 
 
-def read(root: Node, given: Settings) -> ChannelData:
+def read(container: Container, given: Settings) -> ChannelData:
+    root = container.root
     if (rows := root.get("trans_params/y_num_of_elements")) and rows.number() > 1:
         raise unsupported("a matrix array", rows.path)
     modes = root["data/tx_mode"].children() if root.get("data/tx_mode") else []

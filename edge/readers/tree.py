@@ -145,6 +145,10 @@ class Node:
     def number(self) -> float:
         return float(self.numbers().flat[0])
 
+    def number_at(self, path: str, default: float) -> float:
+        node = self.get(path)
+        return default if node is None else node.number()
+
     def text(self) -> str:
         if isinstance(self._value, StoredArray):
             return _text(self._value.whole()) if self._value.size <= MAX_METADATA_VALUES else ""

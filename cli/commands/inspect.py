@@ -1,0 +1,85 @@
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from ..options import check_outputs, overwrite_option, recording_options, target_options
+
+if TYPE_CHECKING:
+    from ...edge.acquisition import RecordedFrame
+    from ...edge.readers import Recording
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option(
+    "--preview", type=click.Path(dir_okay=False, path_type=Path), help="Save the first frame's DAS as a PNG."
+)
+@overwrite_option
+@target_options
+@recording_options
+def command(
+    file: Path,
+    preview: Path | None,
+    overwrite: bool,
+    targets: str | None,
+    target_masks: str | None,
+    open_file: Callable[..., "Recording"],
+) -> None:
+    """Print what is understood of a recording, or of a folder of them."""
+    check_outputs([preview], overwrite=overwrite, inputs=[file])
+    with open_file(file, targets=targets, target_masks=target_masks) as recording:
+        first = next(iter(recording))
+        for name, text in _facts(recording, first):
+            click.echo(f"{name:<27}{text}")
+    if preview:
+        _save_preview(first, preview)
+        click.echo(f"{'preview':<27}{preview}")
+
+
+def _facts(recording: "Recording", first: "RecordedFrame") -> list[tuple[str, str]]:
+    file, frame = recording.files[0], first.frame
+    kind = "IQ" if file.is_complex else "RF"
+    near_m, far_m = frame.acquisition.depth_m or frame.acquisition.recorded_depth_m(file.samples)
+    references = {
+        "compounded angles": first.angles or None,
+        "targets": first.target,
+        "masks": first.target_mask,
+    }
+    facts = [
+        ("file", str(file.path)),
+        ("format", file.format),
+        ("frames", str(len(recording))),
+        (
+            "angles",
+            f"{file.angles}"
+            + (f", of which {frame.acquisition.angle_rad:.4g} rad is reconstructed" if first.angles else ""),
+        ),
+        ("channel data", f"{file.samples} samples x {file.elements} elements, {kind}, {frame.samples.dtype}"),
+        ("depths", f"{1e3 * near_m:.1f} to {1e3 * far_m:.1f} mm"),
+        ("source", frame.source or "none; name the scanner with --source"),
+        ("references", ", ".join(name for name, value in references.items() if value is not None) or "none"),
+    ]
+    if len(recording.files) > 1:
+        differing = sum(
+            other.settings != file.settings or other.samples != file.samples for other in recording.files
+        )
+        facts[0] = (
+            "files",
+            f"{len(recording.files)}; {file.path.name} is shown, and {differing} differ from it",
+        )
+    return facts + [(name, f"{setting!s:<13} ({setting.origin})") for name, setting in file.settings.items()]
+
+
+def _save_preview(recorded: "RecordedFrame", path: Path) -> None:
+    from ...edge.front_ends.reference import compound, das_image
+    from ...edge.pictures import TITLES, bmode_panel, in_a_row
+
+    das, x_m, z_m = das_image(recorded.frame)
+    images = {TITLES["das"]: das}
+    if recorded.angles:
+        images[f"{len(recorded.angles)} angles, compounded"] = compound(recorded.angles)
+    if recorded.target is not None:
+        images["Target"] = recorded.target
+    in_a_row([bmode_panel(image, x_m, z_m, title) for title, image in images.items()]).save(path, "PNG")
