@@ -1,1 +1,6 @@
-"""A trained PyTorch network to a bundle: explicit masks, exact rewrites, precision, parity."""
+"""A trained PyTorch network to a bundle."""
+
+from .exporter import export_bundle
+from .network import Network
+
+__all__ = ["Network", "export_bundle"]

@@ -1,1 +1,51 @@
-"""What runs the graph of a bundle."""
+"""What runs the front end and the network, behind one interface."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from ..errors import InputError
+
+if TYPE_CHECKING:
+    from ..bundle import Bundle, Precision
+    from ..masks import MaskMode
+    from .interface import Backend
+
+BackendName = Literal["auto", "tensorrt", "torch-cuda", "cpu"]
+# A desktop or container with a GPU, a Jetson on JetPack 6, any Jetson, and WSL with NVIDIA's driver.
+_SIGNS_OF_A_GPU = ("/dev/nvidiactl", "/dev/nvgpu", "/etc/nv_tegra_release", "/usr/lib/wsl/lib/libcuda.so.1")
+
+
+def gpu_present() -> bool:
+    """Whether this machine has an NVIDIA GPU, even one that this user may not open."""
+    return any(Path(sign).exists() for sign in _SIGNS_OF_A_GPU)
+
+
+def open_backend(
+    bundle: "Bundle",
+    name: BackendName | str = "auto",
+    threads: int | None = None,
+    *,
+    precision: "Precision | Literal['auto']" = "auto",
+    masks: "MaskMode" = "fixed",
+) -> "Backend":
+    """`auto` takes the CPU only where there is no GPU: a GPU that does not work is an error."""
+    manifest = bundle.manifest
+    if name not in BackendName.__args__:
+        raise InputError(f"there is no backend {name!r}. Choose from {', '.join(BackendName.__args__)}.")
+    if masks not in ("fixed", "fresh"):
+        raise InputError(f"masks must be fixed or fresh, not {masks!r}.")
+    if masks == "fresh" and manifest.keeps_seed:
+        raise InputError(
+            f"the MWUR of {manifest.name} moves too much with the masks, so they must stay fixed."
+        )
+    if precision not in ("auto", "float32", *manifest.parity):
+        raise InputError(
+            f"{manifest.name} was not checked in {precision}. Export it with --precision {precision}."
+        )
+    if name == "cpu" or (name == "auto" and not gpu_present()):
+        from .cpu import CpuBackend
+
+        return CpuBackend(bundle, precision, masks, threads)
+    from .cuda import open_cuda_backend
+
+    return open_cuda_backend(bundle, name, precision, masks)

@@ -1,0 +1,14 @@
+"""ONNX Runtime sessions, with the settings that all of ours share."""
+
+import onnxruntime
+
+from .graph import Graph
+
+
+def session(graph: Graph, threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # Failures are raised, and need not be printed too.
+    # An idle thread that spins would take its core from the next stage.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(graph.to_onnx(), options, providers=["CPUExecutionProvider"])

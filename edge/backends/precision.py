@@ -1,0 +1,98 @@
+"""Lower precisions, derived from the bundle's float32 graph on the device."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+from jaxtyping import Float32, Int8
+
+from .graph import Graph, scalar
+from .passes import mask_inputs, per_pass
+
+CONVOLUTIONS = ("Conv", "ConvTranspose")
+# These follow a convolution into half precision. The rest (sums, logarithms, sigmoids) stays in float32.
+_SAFE_IN_HALF = {"Relu", "LeakyRelu", "Elu", "Add", "Mul", "Concat", "MaxPool", "Resize", "Pad", "Expand"}
+
+
+def in_float16(graph: Graph) -> Graph:
+    """Convolutions and what joins them in float16, with explicit casts, as a strongly typed engine needs."""
+    new, masks = graph.emptied(), mask_inputs(graph)
+    mask_of = {node.output: node.inputs[0] for node in graph.nodes if node.inputs[0] in masks}
+    halves: dict[str, str] = {}
+    only_half: set[str] = set()
+
+    def half(name: str) -> str:
+        if name in graph.constants and graph.constants[name].dtype != np.float32:
+            return name
+        if name and name not in halves:
+            constant = graph.constants.get(name)
+            halves[name] = (
+                new.cast(mask_of.get(name, name), np.float16)
+                if constant is None
+                else new.name_of(constant.astype(np.float16))
+            )
+        return name and halves[name]
+
+    def single(name: str) -> str:
+        if name in only_half:
+            only_half.remove(name)
+            new.cast(halves[name], np.float32, output=name)
+        return name
+
+    born_half: set[str] = set()
+    for node in graph.nodes:
+        computed = [name for name in node.inputs if name and name not in graph.constants]
+        follows = node.op in _SAFE_IN_HALF and all(name in born_half or name in mask_of for name in computed)
+        if node.op in CONVOLUTIONS or (follows and computed):
+            inputs = map(half, node.inputs)
+            shape = graph.shapes[node.output]
+            halves[node.output] = new.add(node.op, *inputs, shape=shape, dtype=np.float16, **node.attributes)
+            born_half.add(node.output)
+            only_half.add(node.output)
+        else:
+            new.nodes.append(replace(node, inputs=tuple(map(single, node.inputs))))
+    for name in graph.outputs:
+        single(name)
+    return new.pruned()
+
+
+def quantised_weights(
+    weights: np.ndarray, axis: int
+) -> tuple[Int8[np.ndarray, "..."], Float32[np.ndarray, " n"]]:
+    """Symmetric, with one scale for each index along `axis`."""
+    others = tuple(each for each in range(weights.ndim) if each != axis)
+    scales = np.maximum(np.abs(weights).max(axis=others, keepdims=True), np.float32(1e-12)) / np.float32(127)
+    return (weights / scales).round().astype(np.int8), scales.ravel()
+
+
+def int8_tensors(graph: Graph) -> list[str]:
+    """The tensors whose ranges INT8 needs: all around the convolutions of a pass, but for the last ones."""
+    varying, names = per_pass(graph), []
+    convolutions = [node for node in graph.nodes if node.op in CONVOLUTIONS and node.output in varying]
+    feeding = replace(graph, outputs=[node.inputs[0] for node in convolutions]).pruned()
+    for node in feeding.nodes:
+        if node.output in varying and node.op != "Cast":
+            names += [name for name in (*node.inputs, node.output) if name and name not in graph.constants]
+    return list(dict.fromkeys(names))
+
+
+def with_int8_marks(graph: Graph, ranges: Mapping[str, tuple[float, float]]) -> Graph:
+    """QuantizeLinear and DequantizeLinear before each convolution of a pass, which TensorRT then runs in INT8."""
+    new = graph.emptied()
+    for node in graph.nodes:
+        if node.op in CONVOLUTIONS and node.output in ranges and node.attributes["group"] == 1:
+            source, weights, bias = node.inputs
+            axis = CONVOLUTIONS.index(node.op)
+            scale = scalar(max(*map(abs, ranges[source]), 1e-6) / 127)
+            scales = quantised_weights(graph.constants[weights], axis)[1]
+            node = replace(
+                node, inputs=(_marked(new, source, scale), _marked(new, weights, scales, axis), bias)
+            )
+        new.nodes.append(node)
+    return new
+
+
+def _marked(graph: Graph, name: str, scale: np.ndarray, axis: int = 0) -> str:
+    zero = np.zeros(scale.shape, np.int8)
+    quantised = graph.add("QuantizeLinear", name, scale, zero, axis=axis, dtype=np.int8)
+    return graph.add("DequantizeLinear", quantised, scale, zero, axis=axis)
