@@ -1,8 +1,9 @@
 """Our own recording format: HDF5, with one group for each clip of frames that share shape and settings."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import h5py
 import numpy as np
@@ -17,9 +18,12 @@ VERSION = 1
 class RecordingWriter:
     """Appends frames. A new clip starts when the shape, the settings, the source or `clip` changes."""
 
-    def __init__(self, path: Path | str, *, append: bool = False) -> None:
+    def __init__(self, path: Path | str | BinaryIO, *, append: bool = False, run: str | None = None) -> None:
+        """Files with the same `run` are pieces of one recording, and are read back as one clip."""
         self.file = h5py.File(path, "r+" if append else "x")
         self.file.attrs.update(format=FORMAT, version=VERSION)
+        if run is not None:
+            self.file.attrs["run"] = run
         self._clips = self.file.require_group("clips")
         self._layout: object = None
         self._datasets: dict[str, h5py.Dataset] = {}
@@ -31,6 +35,8 @@ class RecordingWriter:
             "frame_id": np.int64(frame.frame_id),
             "timestamp_ns": np.int64(frame.timestamp_ns),
         }
+        if recorded.repeats is not None:
+            row["repeats"] = np.uint8(recorded.repeats)
         if recorded.target is not None:
             row["target"] = recorded.target.astype(np.float32)
         if recorded.target_mask is not None:
@@ -88,4 +94,23 @@ def read_frames(file: h5py.File) -> Iterator[RecordedFrame]:
         for index in range(min(map(len, datasets.values()), default=0)):
             row = {key: dataset[index] for key, dataset in datasets.items()}
             frame = Frame(row["samples"], acquisition, int(row["frame_id"]), int(row["timestamp_ns"]), source)
-            yield RecordedFrame(frame, name, target=row.get("target"), target_mask=row.get("target_mask"))
+            yield RecordedFrame(
+                frame,
+                str(file.attrs.get("run", name)),
+                target=row.get("target"),
+                target_mask=row.get("target_mask"),
+                repeats=bool(row["repeats"]) if "repeats" in row else None,
+            )
+
+
+def with_previous(frames: Iterable[RecordedFrame]) -> Iterator[tuple[RecordedFrame, Frame | None]]:
+    """Each frame, with the `previous` that makes `reconstruct` give the verdict that it gave live.
+
+    The daemon records no dropped frames, so the row before is not always the frame received before.
+    """
+    previous = None
+    for recorded in frames:
+        if recorded.repeats is not None:
+            previous = recorded.frame if recorded.repeats else None
+        yield recorded, previous
+        previous = recorded.frame

@@ -1,0 +1,34 @@
+import logging
+import os
+import sys
+import threading
+from pathlib import Path
+
+import click
+
+from ...edge.errors import SonoedgeError
+from ..stream_options import daemon_options
+
+
+@click.command("serve")
+@daemon_options
+def command(config: Path | None, **flags: object) -> None:
+    """Run the daemon: RF frames in, results out. Flags override the config file; SIGHUP reloads it."""
+    from ...streaming.config import load_config
+    from ...streaming.daemon import Daemon
+    from ...streaming.worker import Worker
+
+    # The journal has its own clock.
+    clock = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
+    logging.basicConfig(format=f"{clock}%(levelname)s %(message)s")
+    logging.getLogger("sonoedge").setLevel(logging.INFO)
+    exit_code = 0
+    try:
+        Daemon(lambda: load_config(config, flags)).run()
+    except SonoedgeError as error:
+        click.echo(f"error: {error}", err=True)
+        exit_code = error.exit_code
+    if any(isinstance(thread, Worker) for thread in threading.enumerate()):
+        # It is inside the backend, and an orderly exit would unload the library under it, or wait for ever.
+        os._exit(exit_code)
+    sys.exit(exit_code)
