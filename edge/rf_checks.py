@@ -11,12 +11,14 @@ from .result import Reason
 from .rf_measures import RfMeasures
 
 NO_ECHO_SNR_DB = -3.0
-LOWEST_SNR_DB = 7.0
-LOWEST_COHERENCE = 0.025
+LOWEST_SNR_DB = 11.0
+LOWEST_COHERENCE = 0.04
+MOST_CLIPPED_SAMPLES = 0.001
 MOST_CLIPPED_ENERGY = 0.03
 CENTER_RATIO_RANGE = (0.55, 1.2)
 MOST_OUTSIDE_BAND = 0.15
-MOST_BROKEN_SHARE = 0.01
+MOST_BROKEN_SHARE = 0.02
+DISTINCT_PEAK_DB = 6.0
 
 _DEAD_BELOW_DB = 10.0
 _LOUD_ABOVE_DB = 10.0
@@ -72,16 +74,15 @@ def rf_faults(measures: RfMeasures, acquisition: Acquisition) -> list[Reason]:
             f"Elements {_as_ranges(broken)} (counted from 0) are dead, stuck or noisy. Check the probe's contact, "
             "cable and connector.",
         )
-    if measures.clipped_energy > MOST_CLIPPED_ENERGY:
+    if measures.clipped_samples > MOST_CLIPPED_SAMPLES or measures.clipped_energy > MOST_CLIPPED_ENERGY:
         fault(
             "clipping",
-            f"Clipped samples hold {measures.clipped_energy:.0%} of the energy. Lower the receive gain or the "
-            "transmit voltage.",
+            f"{measures.clipped_samples:.2%} of the samples, with {measures.clipped_energy:.0%} of the energy, are "
+            "clipped. Lower the receive gain or the transmit voltage.",
         )
-    incoherent = measures.coherence < LOWEST_COHERENCE
     lowest, highest = CENTER_RATIO_RANGE
     # Echoes outside the stated band would otherwise pass for noise, or for no echo at all.
-    if measures.peak_over_noise_db > LOWEST_SNR_DB and (
+    if measures.peak_over_noise_db > DISTINCT_PEAK_DB and (
         measures.outside_band > MOST_OUTSIDE_BAND or not lowest < measures.center_ratio < highest
     ):
         center_mhz = acquisition.center_frequency_hz / 1e6
@@ -101,7 +102,7 @@ def rf_faults(measures: RfMeasures, acquisition: Acquisition) -> list[Reason]:
             f"Over half of the depth, signal-to-noise is {measures.snr_db:.0f} dB or less, and {LOWEST_SNR_DB:.0f} dB "
             "is needed. Check the contact, raise the transmit voltage, or image less deep.",
         )
-    elif incoherent:
+    elif measures.coherence < LOWEST_COHERENCE:
         fault(
             "incoherent_channels",
             "Neighbouring elements hear nothing in common: there is only noise, or the channels are out of order. "

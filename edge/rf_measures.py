@@ -17,7 +17,9 @@ _MOST_BLOCKS = 16
 _TILE_ELEMENTS = 16
 # The transmit pulse rings in the receiver, and may touch the rails, for about this long.
 _RING_DOWN_PERIODS = 12
-_QUIET_SHARE = 0.15
+_QUIET_SHARE = 0.08
+# Elements' offsets and gains differ, so a rail is not quite the same value on each.
+_RAIL_OF_PEAK = 0.8
 SNR_RANGE_DB = (-20.0, 80.0)
 _TINY = 1e-30
 
@@ -25,8 +27,10 @@ _TINY = 1e-30
 @dataclass(frozen=True, eq=False)
 class RfMeasures:
     element_db: Float[np.ndarray, " elements"]
+    clipped_samples: float
+    """The share of the samples that rest on a rail."""
     clipped_energy: float
-    """The share of the energy that is in samples resting on a rail."""
+    """Their share of the energy, which is large when a few bright echoes are cut."""
     snr_db: float
     """Of one element in the pass band, at the depth where it is at its median."""
     best_snr_db: float
@@ -85,7 +89,15 @@ def measure(
     """From the output of `condition`, for an image between the depths `z_m`."""
     elements = conditioned.shape[1]
     blocks = _plan_blocks(acquisition, len(conditioned), z_m)
-    energy, on_rail = _energies(conditioned[blocks.first_row :].view(np.float32))
+    values = conditioned[blocks.first_row :].view(np.float32)
+    energy, extremes, counts = _energies_and_extremes(values)
+    # Every column has extremes; a rail is one that repeats, near the frame's own.
+    on_rail = (
+        counts
+        * (counts > 1)
+        * (extremes >= _RAIL_OF_PEAK * extremes.max(axis=1, keepdims=True))
+        * (extremes > 0)
+    )
     element_db = 10 * np.log10(energy.reshape(elements, -1).sum(axis=1, dtype=np.float64) + _TINY)
 
     stretches = conditioned[blocks.starts[:, None] + np.arange(len(blocks.taper))]
@@ -97,8 +109,9 @@ def measure(
     live = total >= 1e-6 * total.max()
     power = power[live] + _TINY
 
+    # Depths count by amplitude: by power, one bright echo would speak for all.
+    shapes = power / np.sqrt(power.sum(axis=1, keepdims=True))
     # Noise is taken to be white, at the level of the quietest frequencies.
-    shapes = power / power.sum(axis=1, keepdims=True)
     quiet = np.argsort(shapes.sum(axis=0))[: math.ceil(_QUIET_SHARE * power.shape[1])]
     noise = power[:, quiet].mean(axis=1)
     snr = power[:, blocks.in_band].mean(axis=1) / noise - 1
@@ -107,7 +120,8 @@ def measure(
     echo /= echo.sum()
     return RfMeasures(
         element_db,
-        float(on_rail.sum() / (energy.sum() + _TINY)),
+        float(on_rail.sum() / values.size),
+        float((on_rail * extremes**2).sum() / (energy.sum() + _TINY)),
         float(np.sort(snr_db)[(len(snr_db) - 1) // 2]),
         float(snr_db[len(snr_db) // 5 :].max()),
         10 * math.log10(shapes.sum(axis=0).max() / shapes[:, quiet].sum(axis=0).mean()),
@@ -127,8 +141,8 @@ def _coherence(tiles: np.ndarray) -> float:
 
 
 @numba.njit(nogil=True, fastmath=True, cache=True)
-def _energies(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's energy, and the energy of the samples that repeat its highest or lowest value."""
+def _energies_and_extremes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each column's energy, how far it swings up and down, and how many samples reach that far."""
     f32, columns = np.float32, values.shape[1]
     energy, at_top, at_bottom = np.zeros(columns, f32), np.zeros(columns, f32), np.zeros(columns, f32)
     top, bottom = values[0].copy(), values[0].copy()
@@ -141,11 +155,7 @@ def _energies(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         for column in range(columns):
             at_top[column] += f32(row[column] == top[column])
             at_bottom[column] += f32(row[column] == bottom[column])
-    # Every column has extremes; only one that repeats is a rail.
-    on_rail = np.zeros(columns, f32)
-    for extreme, count in ((top, at_top), (bottom, at_bottom)):
-        on_rail += np.where(count > 1, count, f32(0)) * extreme * extreme
-    return energy, on_rail
+    return energy, np.stack((top, -bottom)), np.stack((at_top, at_bottom))
 
 
 @numba.njit(nogil=True, fastmath=True, cache=True)

@@ -68,7 +68,9 @@ def even_tissue(rng: np.random.Generator, region: Region, cysts: tuple[Blob, ...
 
 
 def varied_tissue(rng: np.random.Generator, region: Region) -> Phantom:
-    """Anything from a plain phantom to layered muscle, with or without cysts; now and then, wires in water."""
+    """Anything from a plain phantom to layered muscle, with or without cysts; now and then, things in water."""
+    if (tank := rng.spawn(1)[0]).random() < 0.07:
+        return _water_tank(tank, region)
     if rng.random() < 0.04:
         return _assemble(rng, [_points(rng, region, int(rng.integers(3, 80)), (0, 12))], ())
     speckle = _speckle(rng, region)
@@ -88,6 +90,28 @@ def varied_tissue(rng: np.random.Generator, region: Region) -> Phantom:
     if not cysts and rng.random() < 0.35:
         level_db += _shadow_db(rng, region, x_m, z_m)
     return _assemble(rng, [Scatterers(x_m, z_m, speckle.amplitude * 10 ** (level_db / 20)), *parts], cysts)
+
+
+def _water_tank(rng: np.random.Generator, region: Region) -> Phantom:
+    """Pieces of tissue or rows of wires. The water around them has no echo, and is no cyst."""
+    speckle = _speckle(rng, region)
+    x_m, z_m, parts = speckle.x_m, speckle.z_m, []
+    solid = np.zeros(len(x_m), bool)
+    if rng.random() < 0.65:
+        for _ in range(rng.integers(1, 3)):
+            piece = _blob(rng, region, (10, 60))
+            solid |= piece.scaled_distance(x_m, z_m) < rng.uniform(0.8, 1.8)
+    else:
+        for _ in range(rng.integers(2, 14)):
+            center_m, depth_m = region.place(rng, 0)
+            spacing_m = rng.uniform(0.7, 8) * region.wavelength_m
+            along_m = np.arange(0, rng.uniform(0.1, 2) * region.half_width_m, spacing_m)
+            along_m -= along_m.mean()
+            tilt = rng.choice((0, rng.normal(0, 0.2)))
+            amplitude = np.full(len(along_m), 10 ** (rng.uniform(0, 20) / 20))
+            parts.append(Scatterers(center_m / 2 + along_m, depth_m + tilt * along_m, amplitude))
+    haze = 10 ** (rng.uniform(-60, -20) / 20)
+    return _assemble(rng, [Scatterers(x_m, z_m, speckle.amplitude * np.where(solid, 1, haze)), *parts], ())
 
 
 def _assemble(rng: np.random.Generator, parts: list[Scatterers], cysts: tuple[Blob, ...]) -> Phantom:

@@ -174,6 +174,10 @@ class FocusedUNet(DualBranchUNet):
         )
         self.window = LearnedWindow()
         self.detail = nn.Conv2d(width, 2, 1)
+        # A summary of the whole frame, which no convolution's reach gives: MWUR is to follow the whole frame's error.
+        self.summary = nn.Sequential(
+            nn.Conv2d(widths[-1], widths[-1], 1), nn.ReLU(), nn.Conv2d(widths[-1], widths[-1], 1)
+        )
 
     def sample(self, values: Tensor, passes: int) -> tuple[Tensor, Tensor]:
         level = self.window(values)
@@ -182,7 +186,10 @@ class FocusedUNet(DualBranchUNet):
         relative = 8 * (level - incoherent)
         levels = 5 * torch.cat([level, values[:, features.LEVELS]], dim=1) - 2.5
         stages = self.encoder(torch.cat([relative, levels, values[:, features.GEOMETRY]], dim=1))
+        stages[-1] = stages[-1] + self.summary(stages[-1].mean((2, 3), keepdim=True))
         detail = self.detail(stages[0]).float()
         image, mask = self.decode(stages, passes)
         steady_image, steady_mask = level + 0.1 * detail[:, :1], detail[:, 1:] - 3
-        return _repeated(steady_image, passes) + 0.1 * image, _repeated(steady_mask, passes) + mask
+        image = _repeated(steady_image, passes) + 0.1 * image
+        # Black is approached and never reached. Clamped, the passes would agree on it, and a dark frame's MWUR be 0.
+        return image.relu() + 0.01 / (1 + 40 * image.abs()), _repeated(steady_mask, passes) + mask

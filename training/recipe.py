@@ -34,6 +34,8 @@ class Recipe(Schema):
     mask_weight: float = Field(default=0.1, ge=0)
     spread_reward: float = Field(default=0.0, ge=0, le=1)
     """0 is plain L1. Above it, two passes are drawn, and their spread learns to follow the error."""
+    tracking_weight: float = Field(default=0.0, ge=0)
+    """Of the term that makes the MWUR of each frame follow its MAE."""
     precision: Literal["float32", "bfloat16"] = "float32"
 
     @model_validator(mode="after")

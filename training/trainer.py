@@ -12,7 +12,7 @@ from ..edge.errors import CheckFailed, InputError
 from ..edge.front_ends.plan import input_shape
 from ..edge.front_ends.spec import FrontEndSpec
 from .examples import Examples
-from .losses import image_loss, mask_loss
+from .losses import image_loss, mask_loss, tracking_loss
 from .network import DropoutRates, DualBranchUNet, FocusedUNet, thesis_network
 from .optimiser import Optimiser
 from .recipe import Recipe
@@ -94,7 +94,7 @@ def fit(
     if start is not None:
         network.load_state_dict(start)
 
-    passes = 2 if recipe.spread_reward else 1
+    passes = 2 if recipe.spread_reward or recipe.tracking_weight else 1
     next_save_s = time.monotonic()
     progress = tqdm(
         range(first_step, recipe.steps), "training", recipe.steps, initial=first_step, disable=None
@@ -109,6 +109,8 @@ def fit(
             images, logits = (part.unflatten(0, (passes, -1)) for part in network.sample(values, passes))
         on_image, on_mask = image_loss(images, target, recipe.spread_reward), mask_loss(logits, mask)
         loss = on_image + recipe.mask_weight * on_mask
+        if recipe.tracking_weight:
+            loss = loss + recipe.tracking_weight * tracking_loss(images, logits, target)
         if not loss.isfinite():
             raise CheckFailed(f"The loss is not finite at step {step}. Lower the recipe's learning_rate.")
         loss.backward()
