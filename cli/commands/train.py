@@ -40,5 +40,5 @@ def command(
     network, front_end = train(
         recipe, out, recordings, partial(open_file, targets=targets, target_masks=target_masks)
     )
-    bundle = export_bundle(network, out / "bundle", front_end)
+    bundle = export_bundle(network, out / "bundle", front_end, name=Path(recipe_name).stem)
     click.echo(f"Wrote {bundle.path}. `sonoedge calibrate` gives it error bounds.")
