@@ -105,7 +105,8 @@ def check_outputs(outputs: list[Path | None], *, overwrite: bool, inputs: list[P
             for other in taken
         ):
             raise InputError(f"{path} is also an input or another output. Choose another name.")
-        if path.exists() and not overwrite:
+        is_empty_folder = path.is_dir() and not any(path.iterdir())
+        if path.exists() and not is_empty_folder and not overwrite:
             raise InputError(f"{path} exists. Choose another name, or pass --overwrite.")
         if not path.parent.is_dir():
             raise InputError(f"{path} cannot be written: there is no folder {path.parent}.")

@@ -104,9 +104,9 @@ def _heat(levels: Image.Image) -> Image.Image:
 
 
 def _draw_mask(picture: Image.Image, mask: np.ndarray) -> None:
-    inside = grey(mask, picture.size).point(lambda level: 255 * (level > 127))
+    inside = grey(mask, picture.size).point([0] * 128 + [255] * 128)
     interior = inside.filter(ImageFilter.MinFilter(3))
-    opacity = np.where(interior, 70, np.asarray(inside)).astype(np.uint8)
+    opacity = np.where(np.asarray(interior), 70, np.asarray(inside)).astype(np.uint8)
     picture.paste(_MASK, mask=Image.fromarray(opacity))
 
 

@@ -124,4 +124,4 @@ def as_contract_type(samples: np.ndarray) -> np.ndarray:
         samples = np.where(is_filled, samples - offset, 0.0)
     dtype = np.complex64 if kind == "c" else np.int16 if kind == "i" and size <= 2 else np.float32
     with np.errstate(over="ignore"):
-        return np.ascontiguousarray(samples, dtype)
+        return np.array(samples, dtype, order="C")

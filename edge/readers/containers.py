@@ -7,7 +7,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from math import prod
 from pathlib import Path
 from typing import IO, Any, Literal
@@ -71,9 +71,10 @@ def reading(path: Path) -> Iterator[None]:
 def kind_of(path: Path) -> Kind | None:
     with path.open("rb") as file:
         start = file.read(16)
-    kind = next((kind for signature, kind in _SIGNATURES.items() if start.startswith(signature)), None)
-    # HDF5 may follow a user's block.
-    return kind or ("HDF5" if h5py.is_hdf5(path) else None)
+    for signature, kind in _SIGNATURES.items():
+        if start.startswith(signature):
+            return kind
+    return "HDF5" if h5py.is_hdf5(path) else None  # HDF5 may follow a user's block.
 
 
 @contextmanager
@@ -84,7 +85,7 @@ def open_container(path: Path) -> Iterator[Container]:
             raw = stack.enter_context(h5py.File(path, "r", rdcc_nbytes=_CHUNK_CACHE_BYTES))
             decode = partial(_decode_hdf5 if kind == "HDF5" else _decode_matlab, raw)
         elif kind == "MATLAB v5":
-            raw = _load_matlab(path)
+            raw = _load_matlab(path.resolve(), path.stat().st_mtime_ns, path.stat().st_size)
         elif kind == "NumPy .npy":
             with path.open("rb") as stream:
                 raw = {"array": _mapped_npy(path, stream, 0, path.stat().st_size)}
@@ -141,7 +142,7 @@ def _decode_matlab(file: h5py.File, value: Any) -> Any:
     """MATLAB keeps cells and struct arrays as references, and the axes of every array in reverse."""
 
     def references(dataset: h5py.Dataset) -> list[h5py.Reference]:
-        _check_declared(dataset.name or "", 8 * dataset.size, 8 * MAX_METADATA_VALUES)
+        _check_declared(dataset.name or "", dataset.nbytes, 8 * MAX_METADATA_VALUES)
         return list(dataset[()].ravel())
 
     def is_references(node: Any) -> bool:
@@ -170,13 +171,15 @@ def _decode_matlab(file: h5py.File, value: Any) -> Any:
     return array
 
 
-def _load_matlab(path: Path) -> dict[str, Any]:
+@lru_cache(maxsize=1)
+def _load_matlab(path: Path, modified_ns: int, size_bytes: int) -> dict[str, Any]:
+    """A v5 file can only be loaded whole, so the last one is kept from its checking until its reading."""
     import scipy.io
 
     try:
         with path.open("rb") as file:
             for name, shape, _ in scipy.io.whosmat(file):
-                _check_declared(name, prod(shape), _MAX_COMPRESSION * path.stat().st_size)
+                _check_declared(name, prod(shape), _MAX_COMPRESSION * size_bytes)
                 check_fits_in_memory(name, 2 * prod(shape))
             variables = scipy.io.loadmat(file, squeeze_me=True, struct_as_record=False)
     except scipy.io.matlab.MatReadError as error:
@@ -184,14 +187,17 @@ def _load_matlab(path: Path) -> dict[str, Any]:
     return {name: value for name, value in variables.items() if not name.startswith("__")}
 
 
+forget_loaded = _load_matlab.cache_clear
+
+
 def _load_picture(path: Path) -> np.ndarray:
     from PIL import Image
 
     try:
         with Image.open(path) as picture:
-            return np.asarray(
-                picture if len(picture.getbands()) == 1 and picture.mode != "P" else picture.convert("L")
-            )
+            if picture.mode.startswith("I"):
+                return np.asarray(picture) / 65_535
+            return np.asarray(picture if picture.mode == "F" else picture.convert("L"))
     except Image.DecompressionBombError as error:
         raise ValueError(error) from None
 

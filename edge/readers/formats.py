@@ -39,18 +39,21 @@ class OpenFile:
     """Takes the id for the first frame, if the file stores none, and whether every angle is wanted."""
 
 
-def open_format(path: Path, container: Container, given: Settings) -> OpenFile:
-    root = container.root
-    if root.attribute("format") == recording.FORMAT:
-        return _open_ours(path, container, given)
-    if root.attribute("format") == result_file.FORMAT:
+def holds_results(container: Container) -> bool:
+    return container.root.attribute("format") == result_file.FORMAT
+
+
+def open_format(container: Container, given: Settings) -> OpenFile:
+    if container.root.attribute("format") == recording.FORMAT:
+        return _open_ours(container, given)
+    if holds_results(container):
         raise InputError("this is a result file, which holds no channel data.")
     if container.kind == "picture":
         raise InputError("this is a picture, which holds no channel data.")
     data = next((reader for reader in _READERS if reader.recognises(container)), loose).read(container, given)
     if data.shots.frames == 0:
         raise InputError("the file holds no frames.")
-    return _open_foreign(path, data, given)
+    return _open_foreign(container.path, data, given)
 
 
 def _open_foreign(path: Path, data: ChannelData, given: Settings) -> OpenFile:
@@ -92,7 +95,7 @@ def _open_foreign(path: Path, data: ChannelData, given: Settings) -> OpenFile:
     return OpenFile(Description(path, data.format, *counts, settings, (*data.notes, *notes)), frames)
 
 
-def _open_ours(path: Path, container: Container, given: Settings) -> OpenFile:
+def _open_ours(container: Container, given: Settings) -> OpenFile:
     file = container.root.raw
     if not (count := recording.count_frames(file)):
         raise InputError("the recording holds no frames.")
@@ -116,7 +119,8 @@ def _open_ours(path: Path, container: Container, given: Settings) -> OpenFile:
             yield replace(recorded, frame=replace(frame, source=given.source or frame.source))
 
     first = next(frames(0, False)).frame
-    shape = (*first.samples.shape, np.iscomplexobj(first.samples))
+    shape = (len(first.samples), first.samples.shape[1], np.iscomplexobj(first.samples))
     return OpenFile(
-        Description(path, "sonoedge recording", count, 1, *shape, settings_of(first.acquisition)), frames
+        Description(container.path, "sonoedge recording", count, 1, *shape, settings_of(first.acquisition)),
+        frames,
     )

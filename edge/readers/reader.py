@@ -2,21 +2,20 @@
 
 from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
-import numpy as np
-
 from ..acquisition import RecordedFrame
 from ..errors import InputError
-from .containers import Container, open_container, reading
+from .containers import forget_loaded, open_container, reading
 from .folders import data_files
-from .formats import Description, OpenFile, open_format
+from .formats import Description, holds_results, open_format
 from .settings import Settings
-from .targets import MASK, TARGET, Pairing
+from .targets import MASK, TARGET, Pairing, check_shape
+
+_MOST_NOTES = 8
 
 
 class Recording:
@@ -36,30 +35,34 @@ class Recording:
         self._image_shape = image_shape
         self._all_angles = all_angles
         self._iterators: WeakSet[Generator[RecordedFrame, None, None]] = WeakSet()
-        paths, others = data_files(path) if path.is_dir() else ([path], [])
-        if not paths:
-            raise InputError(f"{path} holds no recordings. Folders inside it are not searched.")
         # Every file is understood before the first frame is handed out, so that a long run cannot fail late.
         self.files: list[Description] = []
+        paths, others = data_files(path) if path.is_dir() else ([path], [])
         for file in paths:
-            with self._open(file) as (_, opened):
-                self.files.append(opened.description)
-        counts = [file.frames for file in self.files]
-        self._pairings = (Pairing(TARGET, targets, paths, counts), Pairing(MASK, target_masks, paths, counts))
-        if targets or target_masks:
-            for file in self.files:
-                with reading(file.path), open_container(file.path) as container:
-                    for _ in self._pictures(file, container):
-                        pass
+            with reading(file), open_container(file) as container:
+                if file != path and holds_results(container):
+                    others.append(file)
+                else:
+                    self.files.append(open_format(container, given).description)
+        if not self.files:
+            raise InputError(f"{path} holds no recordings. Folders inside it are not searched.")
+        counts = {file.path: file.frames for file in self.files}
+        wanted = {"target": (TARGET, targets), "target_mask": (MASK, target_masks)}
+        self._pairings = {
+            name: Pairing(role, where, counts) for name, (role, where) in wanted.items() if where
+        }
+        for pairing in self._pairings.values():
+            for picture in pairing.pictures(self._image_shape):
+                self._image_shape = picture.shape
 
-        seen = Counter(note for file in self.files for note in file.notes)
-        self.notes = [
-            note if n == len(paths) else f"in {n} of the files, {note}" for note, n in seen.most_common(8)
-        ]
+        self.paths = [*counts, *(file for pairing in self._pairings.values() for file in pairing.counts)]
+        """Every file that is read."""
+        seen = Counter(note for file in self.files for note in file.notes).most_common(_MOST_NOTES)
+        self.notes = [note if n == len(self.files) else f"in {n} of the files, {note}" for note, n in seen]
         """What was assumed rather than read. Show it to the user."""
         if others:
             self.notes.append(
-                f"{len(others)} files are not recordings and are left out, such as {others[0].name}."
+                f"left out {len(others)} files that are not recordings, such as {others[0].name}."
             )
 
     def __len__(self) -> int:
@@ -73,6 +76,7 @@ class Recording:
     def close(self) -> None:
         for iterator in self._iterators:
             iterator.close()
+        forget_loaded()
 
     def __enter__(self) -> "Recording":
         return self
@@ -80,37 +84,17 @@ class Recording:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @contextmanager
-    def _open(self, path: Path) -> Iterator[tuple[Container, OpenFile]]:
-        with reading(path), open_container(path) as container:
-            yield container, open_format(path, container, self._given)
-
     def _frames(self) -> Generator[RecordedFrame, None, None]:
+        pictures = {name: pairing.pictures(self._image_shape) for name, pairing in self._pairings.items()}
         first_id = 0
         for file in self.files:
-            with self._open(file.path) as (container, opened):
-                frames = opened.frames(first_id, self._all_angles)
-                for (target, mask), recorded in zip(self._pictures(file, container), frames, strict=False):
-                    yield replace(
-                        recorded,
-                        target=recorded.target if target is None else target,
-                        target_mask=recorded.target_mask if mask is None else mask,
-                    )
+            with reading(file.path), open_container(file.path) as container:
+                for recorded in open_format(container, self._given).frames(first_id, self._all_angles):
+                    recorded = replace(recorded, **{name: next(each) for name, each in pictures.items()})
+                    check_shape(recorded.target, self._image_shape)
+                    check_shape(recorded.target_mask, self._image_shape)
+                    yield recorded
             first_id += file.frames
-
-    def _pictures(self, file: Description, container: Container) -> Iterator[list[np.ndarray | None]]:
-        targets, masks = (pairing.open(file.path, container) for pairing in self._pairings)
-        with targets as target_of, masks as mask_of:
-            for index in range(file.frames):
-                pictures = [target_of(index), mask_of(index)]
-                for name, picture in zip(("target", "mask"), pictures, strict=True):
-                    if picture is not None:
-                        self._image_shape = self._image_shape or picture.shape
-                        if picture.shape != self._image_shape:
-                            raise InputError(
-                                f"its {name} is {picture.shape}; [depth, width] must be {self._image_shape}."
-                            )
-                yield pictures
 
 
 def open_recording(

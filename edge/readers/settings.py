@@ -138,7 +138,7 @@ def _center_frequency(data: ChannelData, found: dict[str, Setting]) -> Setting:
     known = _acquisition({**found, "center_frequency_hz": Setting.of(1e6, "")}, 0, None)
     samples = as_contract_type(data.shots.read(0, slice(0, 1))[0])
     # The first rows hold the transmit's ring-down, which has a spectrum of its own.
-    echoes = np.nan_to_num(samples[len(samples) // 8 :].real.astype(np.float64))
+    echoes = np.nan_to_num(np.real(samples[len(samples) // 8 :]).astype(np.float64))
     power = (np.abs(np.fft.rfft(echoes - echoes.mean(axis=0), axis=0)) ** 2).mean(axis=1)
     if not power.any():
         raise _missing(["center_frequency_hz"], ", and its first frame is blank")

@@ -1,8 +1,7 @@
 """The true images and masks that go with a recording: datasets, files, or folders paired by name."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,15 +9,14 @@ import numpy as np
 from jaxtyping import Float32, UInt8
 
 from ..errors import InputError
-from .containers import Container, open_container, reading
+from .containers import open_container, reading
 from .folders import data_files
 from .tree import MAX_METADATA_VALUES, Node
 
 
 def as_target(values: np.ndarray) -> Float32[np.ndarray, "depth width"]:
-    """Eight and sixteen bit pictures span their type's range."""
-    if values.dtype.kind == "u" and values.dtype.itemsize <= 2:
-        values = values / np.iinfo(values.dtype).max
+    if values.dtype == np.uint8:
+        values = values / 255
     if values.dtype.kind == "c" or not (values.min() >= -1e-6 and values.max() <= 1 + 1e-6):
         raise InputError(
             f"a target runs from {values.min():g} to {values.max():g}. Targets are B-mode images scaled to "
@@ -37,65 +35,50 @@ def as_mask(values: np.ndarray) -> UInt8[np.ndarray, "depth width"]:
 class Role:
     flag: str
     names: tuple[str, ...]
-    """A dataset with one of these names is used without being asked for."""
+    """Which dataset to take from a file that has several."""
     convert: Callable[[np.ndarray], np.ndarray]
 
 
 TARGET = Role("--targets", ("target", "targets"), as_target)
-MASK = Role("--target-masks", ("target_mask", "target_masks"), as_mask)
+MASK = Role("--target-masks", ("target_mask", "target_masks", "mask", "masks"), as_mask)
 
 
 class Pairing:
-    """Finds the pictures of one role for each of a recording's files."""
+    """The pictures of one role, in the order of a recording's frames."""
 
-    def __init__(self, role: Role, where: Path | str | None, files: list[Path], frames: list[int]) -> None:
+    def __init__(self, role: Role, where: Path | str, frames: dict[Path, int]) -> None:
+        """`frames` counts those in each of the recording's files."""
         self._role = role
-        self._frames = dict(zip(files, frames, strict=True))
-        self._partners: dict[Path, Path] = {}
-        self._for_all: Path | None = None
         self._dataset: str | None = None
-        if where is None:
-            return
-        path = Path(where)
-        if not path.exists():
-            file, _, self._dataset = str(where).rpartition(":")
-            if not file:
-                return
-            path = Path(file)
-        if path.is_dir():
-            self._partners = _pair_by_name(files, data_files(path, pictures=True)[0], path)
-        else:
-            self._for_all = path
+        if not Path(where).exists():
+            where, _, self._dataset = str(where).rpartition(":")
+        self.counts = frames
+        """How many pictures each file must hold."""
+        if where and Path(where).is_dir():
+            partners = _pair_by_name(list(frames), data_files(Path(where), pictures=True)[0], Path(where))
+            self.counts = dict(zip(partners, frames.values(), strict=True))
+        elif where:
+            self.counts = {Path(where): sum(frames.values())}
 
-    @contextmanager
-    def open(self, file: Path, own: Container) -> Iterator[Callable[[int], np.ndarray | None]]:
-        """Gives a function from the index of a frame in `file` to its picture."""
-        path = self._for_all or self._partners.get(file, file)
-        counts = list(self._frames.values()) if self._for_all else [self._frames[file]]
-        first = sum(counts[: list(self._frames).index(file)]) if self._for_all else 0
-        with ExitStack() as stack:
-            with reading(path):
-                container = own if path == file else stack.enter_context(open_container(path))
-                node = self._find(container.root, is_own=path == file)
-                read = node and _stack(node, sum(counts), frames_last=container.is_matlab)
+    def pictures(self, shape: tuple[int, ...] | None) -> Generator[np.ndarray, None, None]:
+        """Without `shape`, the first picture sets it."""
+        for path, count in self.counts.items():
+            with reading(path), open_container(path) as container:
+                node = self._find(container.root)
+                for picture in map(_stack(node, count, frames_last=container.is_matlab), range(count)):
+                    shape = shape or picture.shape
+                    check_shape(picture, shape)
+                    yield self._role.convert(picture)
 
-            def picture(frame: int) -> np.ndarray | None:
-                with reading(path):
-                    return read and self._role.convert(read(first + frame))
-
-            yield picture
-
-    def _find(self, root: Node, is_own: bool) -> Node | None:
+    def _find(self, root: Node) -> Node:
         if self._dataset:
             if node := root.get(self._dataset):
                 return node
             raise InputError(
                 f"{self._role.flag} {self._dataset} is no dataset in it, nor a file or a folder."
             )
-        if (node := root.get(*self._role.names)) and node.is_numeric:
+        if node := root.get(*self._role.names):
             return node
-        if is_own and not self._for_all:
-            return None
         arrays = [leaf for leaf in root.leaves() if sum(length > 1 for length in leaf.array().shape) > 1]
         if len(arrays) != 1:
             names = ", ".join(array.path for array in arrays[:8])
@@ -103,6 +86,11 @@ class Pairing:
                 f"it holds {len(arrays)} pictures ({names}). Pass {self._role.flag} PATH:DATASET."
             )
         return arrays[0]
+
+
+def check_shape(picture: np.ndarray | None, shape: tuple[int, ...] | None) -> None:
+    if picture is not None and shape and picture.shape != shape:
+        raise InputError(f"a target or mask is {picture.shape}, where [depth, width] must be {shape}.")
 
 
 def _stack(node: Node, frames: int, frames_last: bool) -> Callable[[int], np.ndarray]:
@@ -124,7 +112,7 @@ def _stack(node: Node, frames: int, frames_last: bool) -> Callable[[int], np.nda
     return read
 
 
-def _pair_by_name(files: list[Path], pictures: list[Path], folder: Path) -> dict[Path, Path]:
+def _pair_by_name(files: list[Path], pictures: list[Path], folder: Path) -> list[Path]:
     """By the whole name if any match, and otherwise by its numbers: rf_007.mat goes with target_7.png."""
 
     def by_stem(path: Path) -> object:
@@ -148,4 +136,4 @@ def _pair_by_name(files: list[Path], pictures: list[Path], folder: Path) -> dict
             f"{len(unpaired)} files have no partner of the same name between the recording and {folder}: "
             f"{', '.join(map(str, unpaired[:4]))}."
         )
-    return {path: partners[name] for name, path in recordings.items()}
+    return [partners[name] for name in recordings]

@@ -126,8 +126,9 @@ def _receiving(shots: list[_Shot], columns: np.ndarray) -> np.ndarray:
     def aperture(receive: Node) -> tuple[int, ...]:
         weights = receive["Apod"].numbers()
         if len(weights) == len(columns):
-            return tuple(np.flatnonzero(weights))
-        return tuple(np.arange(len(weights)) + int(receive["aperture"].number()) - 1)
+            return tuple(np.flatnonzero(weights).tolist())
+        first = int(receive["aperture"].number()) - 1
+        return tuple(range(first, first + len(weights)))
 
     if len(apertures := {aperture(shot.receive) for shot in shots}) > 1:
         raise unsupported("a multiplexed aperture that moves between transmits", "Receive")
