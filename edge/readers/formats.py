@@ -13,6 +13,7 @@ from . import cubdl, ipasc, loose, picmus, pybf, uff, verasonics, zea
 from .channel_data import MAX_VALUES_PER_FRAME, ChannelData, Setting, as_contract_type, check_size
 from .containers import Container
 from .settings import Settings, acquisitions, flag, resolve
+from .signs import check_angle_sign
 
 _READERS = (uff, zea, picmus, pybf, ipasc, verasonics, cubdl)
 
@@ -84,6 +85,8 @@ def _open_foreign(path: Path, data: ChannelData, given: Settings) -> OpenFile:
             wanted = slice(start, start + count)
             pairs = zip(shots.read(index // rounds, wanted), by_angle[wanted], strict=True)
             read = tuple(as_frame(samples, acquisition, first_id + index) for samples, acquisition in pairs)
+            if index == 0 and count > 1 and settings["angle_rad"].assumed:
+                check_angle_sign(read)
             yield RecordedFrame(read[nearest - first], clip, read if count > 1 else ())
 
     notes = [

@@ -9,10 +9,11 @@ import numpy as np
 from ..acquisition import Acquisition
 from ..errors import InputError
 from .axes import given_axes, infer_axes
-from .channel_data import ChannelData, Setting, Shots, as_contract_type, shots_of, stated
+from .channel_data import ChannelData, Setting, shots_of, stated
 from .containers import Container
 from .geometry import check_focus, plane_waves, unsupported
 from .settings import Settings, flag
+from .signs import check_start_sign
 from .tree import Node
 
 # Matched against names in lower case, without underscores and spaces.
@@ -27,7 +28,7 @@ _NAMES = {
     "elements": "(n|num|numberof)elements",
     "delays": "txdelays?",
     "radius": "radius",
-    "focus": "(tx)?focus",
+    "focus": "(tx|transmit)focus",  # A plain `focus` is that of the lens, in MUST.
 }
 _CHANNEL_DATA = r"(rf|iq|raw|channel)(data|signals?)?\d*|data|samples"
 _NOT_CHANNEL_DATA = r"(target|target ?mask|mask|label|image|img|bmode|das|beamformed(data)?|envelope)s?"
@@ -72,14 +73,14 @@ def read(container: Container, given: Settings) -> ChannelData:
     if is_must and centre and not settings["demodulation_frequency_hz"]:
         settings["demodulation_frequency_hz"] = centre
     if recorded_t0 and given.start_time_s is None and _plain(found["start_time_s"]) != "starttimes":
-        _check_sign(
+        check_start_sign(
             recorded_t0,
             shots,
             given.overrides().get("sampling_frequency_hz") or settings["sampling_frequency_hz"],
         )
     for name in ("start_time_s", "angle_rad"):
         setting = settings[name]
-        if setting and any(setting.values) and not is_must and found[name].name.lower() != name:
+        if setting and any(setting.values) and "delays" not in found and found[name].name.lower() != name:
             settings[name] = replace(
                 setting, origin=f"{setting.origin}, with its sign as stored", assumed=True
             )
@@ -162,16 +163,3 @@ def _from_delays(
     # The delays were worked out with the file's speed of sound, whatever the medium's is.
     sine = step_s * (speed.values[0] if speed else given.sound_speed_m_s or 1540.0) / pitch_m
     return {"start_time_s": start, "angle_rad": Setting.of(np.arcsin(sine.clip(-1, 1)).round(9), origin)}
-
-
-def _check_sign(t0: Setting, shots: Shots, rate: Setting | None) -> None:
-    """Some labs store minus the start time. Echoes from before the wave was sent give that away."""
-    early_rows = int(-t0.values[0] * rate.values[0]) if rate and -1e-3 < t0.values[0] < 0 else 0
-    if early_rows < 8:
-        return
-    samples = as_contract_type(shots.read(0, slice(0, 1))[0])
-    if samples[: early_rows // 2].std() > 0.25 * samples.std():
-        raise InputError(
-            f"{t0.origin} is {t0.values[0]:g} s, yet there are echoes before time 0, so its sign may be "
-            f"reversed. Pass --start-time-s {-t0.values[0]:g}, or {t0.values[0]:g} if it is right."
-        )

@@ -78,7 +78,11 @@ class Node:
         return {key.lower(): key for key in self._value} if isinstance(self._value, Mapping) else {}
 
     def _child(self, key: str) -> "Node":
-        return Node(self._value[key], self._decode, f"{self.path}/{key}".lstrip("/"))
+        try:
+            value = self._value[key]
+        except KeyError:  # An HDF5 link to nothing.
+            value = None
+        return Node(value, self._decode, f"{self.path}/{key}".lstrip("/"))
 
     def names(self) -> list[str]:
         return list(self._keys.values())

@@ -1,0 +1,214 @@
+import h5py
+import numpy as np
+import pymust
+import pytest
+
+from sonoedge.edge.front_ends.reference import das_image
+from sonoedge.edge.readers import open_recording, read_settings
+
+from . import point
+from .checks import assert_sees_point, read, refusal, save_mat
+from .point import ANGLES, F0, FS, PITCH, SETTINGS, C
+
+PARAM = {"fs": np.int32(FS), "fc": np.uint32(F0), "pitch": PITCH, "c": np.uint16(C)}
+both_versions = pytest.mark.parametrize("version", ["5", "7.3"])
+
+
+def save_npy(folder, array):
+    np.save(folder / "a.npy", array)
+    return folder / "a.npy"
+
+
+def speckled():
+    """The point, over enough noise that rounding to whole numbers does not show."""
+    return (8 * point.rf() + np.random.default_rng(0).normal(0, 200, (480, 64))).round()
+
+
+@pytest.mark.parametrize(
+    "store",
+    [
+        lambda rf: rf.astype(">i2"),
+        lambda rf: rf.astype(np.int32),
+        lambda rf: np.asfortranarray(rf.astype(">f8")),
+        lambda rf: rf * 1e-26,
+        lambda rf: (rf + 32768).astype(np.uint16),
+        lambda rf: rf.T,
+        lambda rf: rf[None, :, :, None],
+    ],
+)
+def test_the_picture_does_not_depend_on_how_samples_are_stored(tmp_path, store):
+    expected = das_image(read(save_npy(tmp_path, speckled()), SETTINGS)[0].frame)[0]
+    frame = read(save_npy(tmp_path, store(speckled())), SETTINGS)[0].frame
+    assert frame.samples.dtype in (np.int16, np.float32)
+    assert frame.samples.flags.c_contiguous
+    np.testing.assert_allclose(das_image(frame)[0], expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("offset", [0, 32768])
+def test_blank_rows_at_either_end(tmp_path, offset):
+    expected = das_image(read(save_npy(tmp_path, speckled()), SETTINGS)[0].frame)[0]
+    padded = np.pad((speckled() + offset).astype(np.uint16 if offset else np.int16), ((40, 200), (0, 0)))
+    frame = read(save_npy(tmp_path, padded), {**SETTINGS, "start_time_s": -40 / FS})[0].frame
+    assert np.abs(das_image(frame)[0] - expected).mean() < 0.01
+
+
+@pytest.mark.parametrize("elements", [64, 192, 256])
+def test_steered_and_band_pass_sampled(tmp_path, elements):
+    path = save_npy(tmp_path, point.rf(0.1, fs=4 * F0 / 3, samples=400, elements=elements))
+    settings = {**SETTINGS, "sampling_frequency_hz": 4 * F0 / 3, "angle_rad": 0.1}
+    assert_sees_point(read(path, settings)[0])
+    del settings["center_frequency_hz"]
+    assert "band-pass sampled. Pass --center-frequency-hz" in refusal(path, settings)
+
+
+def test_iq_as_complex_or_as_pairs(tmp_path):
+    settings = {**SETTINGS, "sampling_frequency_hz": FS / 2}
+    mixed = point.iq(samples=300)
+    assert "--demodulation-frequency-hz" in refusal(save_npy(tmp_path, mixed), settings)
+    settings["demodulation_frequency_hz"] = F0
+    assert_sees_point(read(save_npy(tmp_path, mixed), settings)[0])
+    pairs = save_npy(tmp_path, np.stack([mixed.real, mixed.imag], -1))
+    assert_sees_point(read(pairs, settings, axes="samples,elements,iq")[0])
+    assert "name it iq" in refusal(pairs, settings, axes="samples,elements,frames")
+
+
+def test_a_third_axis_is_frames_or_angles_only_when_something_says_so(tmp_path):
+    starts = (1e-6, 0, -1e-6)
+    path = save_npy(tmp_path, point.shots(starts))
+    assert "--axes frames,samples,elements or --axes angles,samples,elements" in refusal(path, SETTINGS)
+    assert len(read(path, SETTINGS, axes="frames,samples,elements")) == 3
+    assert "--angle-rad" in refusal(path, SETTINGS, axes="angles,samples,elements")
+    assert "2 values for 3 angles" in refusal(
+        path, {**SETTINGS, "angle_rad": (0, 0.1)}, axes="angles,samples,elements"
+    )
+    (recorded,) = read(path, {**SETTINGS, "angle_rad": ANGLES, "start_time_s": starts})
+    assert_sees_point(recorded, ANGLES)
+
+
+@pytest.mark.parametrize(
+    ("changes", "said"),
+    [
+        ({"sampling_frequency_hz": None, "pitch_m": None}, "Pass --sampling-frequency-hz and --pitch-m"),
+        ({"center_frequency_hz": 5.2}, "--center-frequency-hz: 5.2 is outside"),
+        ({"sampling_frequency_hz": 20, "center_frequency_hz": None}, "Is it in MHz?"),
+        ({"pitch_m": 0.3}, "Is it in mm?"),
+        ({"angle_rad": 12}, "Is it in degrees?"),
+        ({"depth_m": (5, 40)}, "--depth-m"),
+        ({"start_time": 0}, "start_time: unknown key"),
+        ({"axes": "samples,channels"}, "'elements'"),
+        ({"axes": "samples,elements,angles,frames"}, "names 4 axes"),
+    ],
+)
+def test_missing_and_mistaken_settings_are_named(tmp_path, changes, said):
+    assert said in refusal(save_npy(tmp_path, point.rf()), {**SETTINGS, **changes})
+
+
+def test_every_assumption_is_told(tmp_path):
+    path = save_npy(tmp_path, point.rf())
+    notes = " ".join(open_recording(path, settings={"sampling_frequency_hz": FS, "pitch_m": PITCH}).notes)
+    for flag in ("--axes", "--center-frequency-hz", "--sound-speed-m-s", "--start-time-s", "--angle-rad"):
+        assert flag in notes
+    settings = {**SETTINGS, "start_time_s": 0, "angle_rad": 0}
+    assert open_recording(path, settings=settings, axes="samples,elements").notes == []
+
+
+@both_versions
+def test_a_steered_wave_simulated_by_pymust(tmp_path, version):
+    param = pymust.getparam("L11-5v")
+    param.Nelements, param.fs, param.c = 64, 4 * param.fc, C
+    delays = pymust.txdelay(param, 0.15)
+    rf, _ = pymust.simus(np.array([[point.X_M]]), np.array([[point.Z_M]]), np.ones((1, 1)), delays, param)
+    fields = {
+        name: float(getattr(param, name))
+        for name in ("fs", "fc", "pitch", "c", "Nelements", "radius", "focus")
+    }
+    (recorded,) = read(
+        save_mat(tmp_path / "a.mat", {"RF": rf, "param": {**fields, "TXdelay": delays}}, version)
+    )
+    assert recorded.frame.acquisition.angle_rad == pytest.approx(0.15, abs=1e-5)
+    assert_sees_point(recorded)
+
+
+@both_versions
+def test_must_iq_frames(tmp_path, version):
+    param = {**PARAM, "fs": FS / 2, "t0": 2.03e-6, "TXdelay": np.zeros(64)}
+    variables = {"IQ": np.dstack([point.iq(t0=2.03e-6, clock=2.03e-6)] * 64), "PARAM": param}
+    frames = read(save_mat(tmp_path / "a.mat", variables, version))
+    assert len(frames) == 64
+    np.testing.assert_allclose(frames[63].frame.samples, point.iq(t0=2.03e-6), atol=0.01)
+    assert_sees_point(frames[63])
+
+
+@both_versions
+def test_loose_names_in_any_case(tmp_path, version):
+    header = {
+        "Fs": FS,
+        "F0": F0,
+        "Pitch": PITCH,
+        "SoundSpeed": C,
+        "Angles_deg": np.degrees(ANGLES),
+        "probe": "L7",
+    }
+    variables = {"Raw_Data": point.shots().transpose(1, 2, 0), "h": header, "bmode": np.ones((256, 128))}
+    assert_sees_point(read(save_mat(tmp_path / "a.mat", variables, version))[0], ANGLES)
+
+
+def test_numbered_arrays_take_their_own_settings(tmp_path):
+    variables = {
+        "RF1": point.rf(),
+        "param1": PARAM,
+        "RF2": point.rf(fs=25e6),
+        "param2": {**PARAM, "fs": 25e6},
+    }
+    path = save_mat(tmp_path / "a.mat", variables)
+    assert "RF1 (480, 64), RF2 (480, 64). Pass --variable" in refusal(path)
+    assert_sees_point(read(path, {"variable": "rf2"})[0])
+
+
+@pytest.mark.parametrize(
+    ("variables", "said"),
+    [
+        ({"param": {**PARAM, "radius": 0.05}}, "curved array"),
+        ({"param": {**PARAM, "TXdelay": 1e-5 - point.element_x() ** 2 / 0.04 / C}}, "focused transmits"),
+        ({"param": {**PARAM, "fc": 5.2}}, "param/fc (override it with --center-frequency-hz): 5.2"),
+        ({"param": PARAM, "fs": 1e7}, "disagree. Pass --sampling-frequency-hz"),
+        ({"param": {**PARAM, "angle": 10.0}}, "Is it in degrees?"),
+        ({"param": {**PARAM, "t0": -5e-6}}, "sign may be reversed. Pass --start-time-s 5e-06"),
+        ({"RF": np.zeros(5), "img": np.ones((256, 128))}, "no channel data"),
+    ],
+)
+def test_mat_refusals(tmp_path, variables, said):
+    noise = np.random.default_rng(0).normal(size=(480, 64))
+    assert said in refusal(save_mat(tmp_path / "a.mat", {"RF": noise, **variables}))
+
+
+def test_angles_stored_with_the_opposite_sign(tmp_path):
+    variables = {"RF": point.shots().transpose(1, 2, 0), "h": {**PARAM, "angles": -ANGLES}}
+    assert "Pass --angle-rad -0.2,0.02,0.15" in refusal(save_mat(tmp_path / "a.mat", variables))
+
+
+def test_a_record_that_really_starts_early(tmp_path):
+    assert_sees_point(
+        read(save_mat(tmp_path / "a.mat", {"rf_data": point.rf(t0=-3e-6), **PARAM, "t0": -3e-6}))[0]
+    )
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_npz(tmp_path, save):
+    frames = np.array([point.rf(z=z) for z in (0.012, 0.013)])
+    save(tmp_path / "a.npz", extra=np.array({"pickled": 1}), probe="L7", scan=frames, angle_rad=0, **SETTINGS)
+    assert_sees_point(read(tmp_path / "a.npz")[1], z=0.013)
+
+
+def test_hdf5_with_settings_in_attributes(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.attrs.update(FS=FS, pitch=PITCH, operator="Zoë")
+        file.create_dataset("scan/echoes", data=point.rf()).attrs.update(fc=int(F0), c=C)
+        file["gone"] = h5py.SoftLink("/nowhere")
+    assert_sees_point(read(tmp_path / "a.h5")[0])
+
+
+def test_settings_as_windows_saves_them(tmp_path):
+    path = tmp_path / "réglages de la sonde.toml"
+    path.write_bytes('\ufeffPitch_M = 3e-4\r\nangle_rad = [0, 0.1]\r\nsource = "sonde é"\r\n'.encode())
+    assert read_settings(path) == {"pitch_m": 3e-4, "angle_rad": (0, 0.1), "source": "sonde é"}
