@@ -56,6 +56,12 @@ class Shots:
     def __post_init__(self) -> None:
         check_size(self.samples, self.elements, self.angles)
 
+    def first_conditioned(self) -> Shaped[np.ndarray, "samples elements"]:
+        """The first shot without its offset, for checking a setting against the data."""
+        from ..front_ends.levels import condition
+
+        return condition(np.nan_to_num(as_contract_type(self.read(0, slice(0, 1))[0])))
+
 
 def check_size(samples: int, elements: int, angles: int = 1) -> None:
     is_within = 1 < samples <= MAX_SAMPLES and 1 < elements <= MAX_ELEMENTS and 0 < angles <= MAX_ANGLES
@@ -115,13 +121,8 @@ class ChannelData:
 
 
 def as_contract_type(samples: np.ndarray) -> np.ndarray:
-    """Native, C-ordered int16, float32 or complex64, centred on zero."""
-    kind, size = samples.dtype.kind, samples.dtype.itemsize
-    if kind == "u":
-        # Rows that were never filled hold 0, not the offset, and must stay blank.
-        is_filled = samples.any(axis=1, keepdims=True)
-        offset = np.round(samples.mean(where=is_filled)) if is_filled.any() else 0.0
-        samples = np.where(is_filled, samples - offset, 0.0)
-    dtype = np.complex64 if kind == "c" else np.int16 if kind == "i" and size <= 2 else np.float32
+    """Native, C-ordered int16, float32 or complex64. The front ends remove any offset."""
+    is_short = np.can_cast(samples.dtype, np.int16)
+    dtype = np.complex64 if np.iscomplexobj(samples) else np.int16 if is_short else np.float32
     with np.errstate(over="ignore"):
         return np.array(samples, dtype, order="C")

@@ -9,7 +9,7 @@ from pydantic import Field, field_validator
 from ..acquisition import Acquisition
 from ..errors import InputError
 from ..schema import Schema, read_toml
-from .channel_data import ChannelData, Setting, as_contract_type
+from .channel_data import ChannelData, Setting
 
 Axis = Literal["frames", "angles", "samples", "elements", "iq"]
 _WORDS = {
@@ -136,10 +136,10 @@ def _center_frequency(data: ChannelData, found: dict[str, Setting]) -> Setting:
         return Setting(mixing.values, "the demodulation frequency", assumed=True)
     # The other settings are checked first, so that a wrong unit there is not blamed on the estimate.
     known = _acquisition({**found, "center_frequency_hz": Setting.of(1e6, "")}, 0, None)
-    samples = as_contract_type(data.shots.read(0, slice(0, 1))[0])
+    samples = data.shots.first_conditioned()
     # The first rows hold the transmit's ring-down, which has a spectrum of its own.
-    echoes = np.nan_to_num(np.real(samples[len(samples) // 8 :]).astype(np.float64))
-    power = (np.abs(np.fft.rfft(echoes - echoes.mean(axis=0), axis=0)) ** 2).mean(axis=1)
+    echoes = np.real(samples[len(samples) // 8 :])
+    power = (np.abs(np.fft.rfft(echoes, axis=0)) ** 2).mean(axis=1)
     if not power.any():
         raise _missing(["center_frequency_hz"], ", and its first frame is blank")
     power = np.where(power > power.max() / 20, power, 0)

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ..acquisition import Frame
 from ..errors import InputError
-from .channel_data import Setting, Shots, as_contract_type
+from .channel_data import Setting, Shots
 
 _CLEARLY_MORE_POWER = 1.1
 # Far enough apart that a wrong sign scrambles the speckle, and near enough that a right one keeps it.
@@ -16,7 +18,7 @@ def check_start_sign(t0: Setting, shots: Shots, rate: Setting | None) -> None:
     early_rows = int(-t0.values[0] * rate.values[0]) if rate and -1e-3 < t0.values[0] < 0 else 0
     if early_rows < 8:
         return
-    samples = as_contract_type(shots.read(0, slice(0, 1))[0])
+    samples = shots.first_conditioned()
     if samples[: early_rows // 2].std() > 0.25 * samples.std():
         raise InputError(
             f"{t0.origin} is {t0.values[0]:g} s, yet there are echoes before time 0, so its sign may be "
