@@ -1,10 +1,12 @@
 """A frame of channel data and the settings that it was acquired with."""
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Shaped
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import Field, SerializerFunctionWrapHandler, ValidationInfo, field_validator, model_serializer
 
 from .schema import Schema
 
@@ -32,9 +34,15 @@ class Acquisition(Schema):
         default=0.0, description="Time of the first sample, from when the wave crosses the array's centre."
     )
     angle_rad: float = Field(default=0.0, description="Steering angle, positive towards +x.")
-    demodulation_frequency_hz: float = Field(default=0.0, description="Mixing frequency of IQ data; 0 for RF.")
+    demodulation_frequency_hz: float = Field(
+        default=0.0, description="Mixing frequency of IQ data; 0 for RF."
+    )
     depth_m: tuple[float, float] | None = Field(
         default=None, description="Nearest and farthest depth of the image; by default the whole record."
+    )
+    one_way: bool = Field(
+        default=False,
+        description="Photoacoustic: nothing is transmitted, and time counts from the laser pulse.",
     )
 
     @field_validator(*_PLAUSIBLE)
@@ -50,8 +58,32 @@ class Acquisition(Schema):
     @classmethod
     def _ordered(cls, value: tuple[float, float] | None) -> tuple[float, float] | None:
         if value is not None and not 0 <= value[0] < value[1] <= MAX_DEPTH_M:
-            raise ValueError(f"needs 0 <= near < far <= {MAX_DEPTH_M} in metres, got {value[0]:g}, {value[1]:g}.")
+            raise ValueError(
+                f"needs 0 <= near < far <= {MAX_DEPTH_M} in metres, got {value[0]:g}, {value[1]:g}."
+            )
         return value
+
+    @field_validator("one_way")
+    @classmethod
+    def _unsteered(cls, value: bool, info: ValidationInfo) -> bool:
+        if value and info.data.get("angle_rad"):
+            raise ValueError("a one-way frame has no transmit to steer, so angle_rad must be 0.")
+        return value
+
+    @model_serializer(mode="wrap")
+    def _one_way_only_if_set(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Receivers refuse unknown settings, so one that knows only echoes must not meet this key."""
+        return {name: value for name, value in serialise(self).items() if name != "one_way" or value}
+
+    @property
+    def transmit_path(self) -> tuple[float, float]:
+        """How far the transmitted wave travels for each metre of x and of z."""
+        return (0.0, 0.0) if self.one_way else (math.sin(self.angle_rad), math.cos(self.angle_rad))
+
+    @property
+    def depth_per_second_m(self) -> float:
+        """On the axis."""
+        return self.sound_speed_m_s / (1 + self.transmit_path[1])
 
     @property
     def wavelength_m(self) -> float:
@@ -62,9 +94,8 @@ class Acquisition(Schema):
 
     def recorded_depth_m(self, samples: int) -> tuple[float, float]:
         """The depths on the axis whose echoes arrive with the first and the last sample."""
-        metres_per_s = self.sound_speed_m_s / (1 + float(np.cos(self.angle_rad)))
         end_time_s = self.start_time_s + (samples - 1) / self.sampling_frequency_hz
-        return max(self.start_time_s, 0.0) * metres_per_s, end_time_s * metres_per_s
+        return max(self.start_time_s, 0.0) * self.depth_per_second_m, end_time_s * self.depth_per_second_m
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,5 +120,6 @@ class RecordedFrame:
     """Every angle of a multi-angle acquisition, of which `frame` is the one nearest 0; otherwise empty."""
     target: Float[np.ndarray, "depth width"] | None = None
     target_mask: Shaped[np.ndarray, "depth width"] | None = None
+    """0 or 1; for a one-way frame, the concentration from 0 to 1."""
     repeats: bool | None = None
     """Whether the frame received before this one had the same bytes; None where the recording does not say."""

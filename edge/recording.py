@@ -40,7 +40,9 @@ class RecordingWriter:
         if recorded.target is not None:
             row["target"] = recorded.target.astype(np.float32)
         if recorded.target_mask is not None:
-            row["target_mask"] = recorded.target_mask.astype(np.uint8)
+            row["target_mask"] = recorded.target_mask.astype(
+                np.float32 if frame.acquisition.one_way else np.uint8
+            )
         shapes = [(name, value.shape, value.dtype) for name, value in row.items()]
         layout = (recorded.clip, frame.acquisition, frame.source, shapes)
         if layout != self._layout:

@@ -61,9 +61,7 @@ class _Blocks:
 def _plan_blocks(acquisition: Acquisition, samples: int, z_m: tuple[float, float]) -> _Blocks:
     rate_hz, center_hz = acquisition.sampling_frequency_hz, acquisition.center_frequency_hz
     length = 2 ** math.floor(math.log2(min(max(1.4 * _BLOCK_PERIODS * rate_hz / center_hz, 32), samples)))
-    near_s, far_s = (
-        depth_m * (1 + math.cos(acquisition.angle_rad)) / acquisition.sound_speed_m_s for depth_m in z_m
-    )
+    near_s, far_s = (depth_m / acquisition.depth_per_second_m for depth_m in z_m)
     times_s = np.array([max(near_s, _RING_DOWN_PERIODS / center_hz), far_s])
     first, last = np.clip((times_s - acquisition.start_time_s) * rate_hz - (0, length), 0, samples - length)
     count = int(np.clip((last - first) // length + 1, 1, _MOST_BLOCKS))

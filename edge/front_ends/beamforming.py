@@ -108,7 +108,7 @@ def plan_beamformer(
         near_m + pixel_m * (np.arange(depth * rows_per_pixel) - (rows_per_pixel - 1) / 2) / rows_per_pixel
     )
 
-    sin_angle, cos_angle = math.sin(acquisition.angle_rad), math.cos(acquisition.angle_rad)
+    sin_angle, cos_angle = acquisition.transmit_path
     slack_m = half_m * abs(sin_angle) + pixel_m * 2
     first_path = math.floor((near_m * (1 + cos_angle) - slack_m) / unit_m) - 2
     # No window reaches beyond 60 degrees, where the way back is twice the depth.

@@ -83,6 +83,12 @@ def plan_front_end(
             if is_complex
             else "The samples are real, so demodulation_frequency_hz must be 0. Send IQ as complex64.",
         )
+    if acquisition.one_way != (spec.trained_on.acquisition if spec.trained_on else spec).one_way:
+        got, known = ("photoacoustic", "pulse-echo")[:: 1 if acquisition.one_way else -1]
+        raise FrameRejected(
+            "wrong_settings_for_bundle",
+            f"The frame is {got}, and this bundle was trained for {known} frames. Check one_way, or use another bundle.",
+        )
     if (trained := spec.trained_on) is None:
         beamformer = plan_beamformer(acquisition, shape, spec.image_shape)
         geometry = features.geometry(beamformer, acquisition, spec.image_shape[0])

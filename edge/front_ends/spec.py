@@ -26,6 +26,8 @@ class FrontEndSpec(Schema):
     """Depth and width of the network's outputs, and of `das`."""
     dynamic_range_db: float = Field(default=DYNAMIC_RANGE_DB, gt=0)
     trained_on: TrainedAcquisition | None = None
+    one_way: bool = False
+    """A `focused` network for photoacoustic frames. The others know that from `trained_on`."""
 
     @model_validator(mode="after")
     def _knows_its_probe(self) -> "FrontEndSpec":

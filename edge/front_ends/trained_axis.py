@@ -58,7 +58,7 @@ def iq_resampler(trained: TrainedAcquisition, acquisition: Acquisition, samples:
     """Baseband, with one row for each row of the image."""
     known = trained.acquisition
     depths_m = np.linspace(*image_depth_m(known, trained.samples), rows)
-    times_s = depths_m * (1 + math.cos(known.angle_rad)) / known.sound_speed_m_s
+    times_s = depths_m / known.depth_per_second_m
     _require_covered(times_s.clip(*_trained_times_s(trained)[[0, -1]]), acquisition, samples)
     half_band_hz = min(usable_half_band_hz(acquisition), 0.5 / (times_s[1] - times_s[0]))
     center_hz = known.center_frequency_hz
