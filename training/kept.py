@@ -1,0 +1,32 @@
+"""Work that is done once and kept on disk, so that a killed run goes on where it stopped."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from ..edge.errors import InputError
+
+VERSION = 1
+
+
+@contextmanager
+def whole(path: Path) -> Iterator[Path]:
+    """A path to write to, which becomes `path` only when the block ends well."""
+    partial = path.with_suffix(".partial")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    yield partial
+    partial.replace(path)
+
+
+def kept(path: Path, make: Callable[[], Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """The arrays in the .npz file `path`, which are made first if it does not exist."""
+    if not path.exists():
+        arrays = {"version": VERSION, **make()}
+        with whole(path) as partial, partial.open("wb") as file:
+            np.savez(file, **arrays)
+    with np.load(path) as stored:
+        if stored["version"] != VERSION:
+            raise InputError(f"{path} is of version {stored['version']}. Upgrade sonoedge, or delete it.")
+        return {name: stored[name] for name in stored if name != "version"}
