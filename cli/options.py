@@ -36,6 +36,10 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         "metavar": "NEAR FAR",
         "help": "Depths to show, if not the whole record.",
     },
+    "one_way": {
+        "is_flag": True,
+        "help": "Photoacoustic: sound starts in the tissue at time 0.",
+    },
     "axes": {
         "metavar": "NAME,...",
         "help": "A bare array's axes, from frames, angles, samples, elements, iq.",
@@ -50,7 +54,8 @@ def recording_options(command: Command) -> Command:
 
     @functools.wraps(command)
     def with_open_file(*args: Any, settings_file: Path | None, **kwargs: Any) -> Any:
-        flags = {name: value for name in _SETTINGS if (value := kwargs.pop(name)) is not None}
+        values = {name: kwargs.pop(name) for name in _SETTINGS}
+        flags = {name: value for name, value in values.items() if value is not None and value is not False}
 
         def open_file(path: Path | str, **options: Any) -> "Recording":
             from ..edge.readers import open_recording, read_settings

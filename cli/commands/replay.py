@@ -107,7 +107,7 @@ def command(
         if report:
             from ...calibration.report import write_report
 
-            write_report(results, report, recording if summary.has_references else None)
+            write_report(results, report, loaded, recording if summary.has_references else None)
         if png or gif or dicom:
             _write_pictures(results, png, gif, dicom, fps)
         for path in filter(None, outputs):
@@ -130,7 +130,7 @@ def _replay(
         results.unlink(missing_ok=True)
     about = {
         "recording": click.format_filename(recording.path.resolve().name),
-        "notes": "\n".join(recording.notes),
+        "notes": click.format_filename("\n".join(recording.notes)),
     }
     with (
         _deferred_signals() as signals,

@@ -54,23 +54,20 @@ class Shots:
     """Takes a frame's index and the angles wanted."""
 
     def __post_init__(self) -> None:
-        check_size(self.samples, self.elements, self.angles)
+        samples, elements, angles = self.samples, self.elements, self.angles
+        is_within = 1 < samples <= MAX_SAMPLES and 1 < elements <= MAX_ELEMENTS and 0 < angles <= MAX_ANGLES
+        if not is_within or samples * elements > MAX_VALUES_PER_ANGLE:
+            raise InputError(
+                f"a frame of {samples:,} samples x {elements:,} elements x {angles:,} angles is outside "
+                f"the limits: 2 to {MAX_SAMPLES:,} samples, 2 to {MAX_ELEMENTS:,} elements, "
+                f"{MAX_VALUES_PER_ANGLE:,} values an angle and {MAX_ANGLES:,} angles."
+            )
 
     def first_conditioned(self) -> Shaped[np.ndarray, "samples elements"]:
         """The first shot without its offset, for checking a setting against the data."""
         from ..front_ends.levels import condition
 
         return condition(np.nan_to_num(as_contract_type(self.read(0, slice(0, 1))[0])))
-
-
-def check_size(samples: int, elements: int, angles: int = 1) -> None:
-    is_within = 1 < samples <= MAX_SAMPLES and 1 < elements <= MAX_ELEMENTS and 0 < angles <= MAX_ANGLES
-    if not is_within or samples * elements > MAX_VALUES_PER_ANGLE:
-        raise InputError(
-            f"a frame of {samples:,} samples x {elements:,} elements x {angles:,} angles is outside "
-            f"the limits: 2 to {MAX_SAMPLES:,} samples, 2 to {MAX_ELEMENTS:,} elements, "
-            f"{MAX_VALUES_PER_ANGLE:,} values an angle and {MAX_ANGLES:,} angles."
-        )
 
 
 def choose(candidates: list[Node], name: str | None) -> Node:

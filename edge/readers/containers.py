@@ -1,11 +1,13 @@
 """Opens HDF5, MATLAB, NumPy and picture files as trees, telling them apart by their first bytes."""
 
 import struct
+import tokenize
+import warnings
 import zipfile
 import zlib
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from math import prod
@@ -23,7 +25,7 @@ from .tree import MAX_METADATA_VALUES, Node, StoredArray, stored
 Kind = Literal["HDF5", "MATLAB v5", "MATLAB v7.3", "NumPy .npy", "NumPy .npz", "picture"]
 _SIGNATURES: dict[bytes, Kind] = {
     b"\x89HDF": "HDF5",
-    b"MATLAB 7.3": "MATLAB v7.3",
+    b"MATLAB 7": "MATLAB v7.3",
     b"MATLAB": "MATLAB v5",
     b"\x93NUMPY": "NumPy .npy",
     b"PK\x03\x04": "NumPy .npz",
@@ -37,7 +39,7 @@ _CHUNK_CACHE_BYTES = 2**25
 # How the libraries, and our indexing of what they return, fail on a file that is cut short or mislaid.
 _DAMAGE = (
     *(OSError, EOFError, RuntimeError, LookupError, TypeError, ValueError, OverflowError, MemoryError),
-    *(zipfile.BadZipFile, zlib.error, struct.error),
+    *(zipfile.BadZipFile, zlib.error, struct.error, SyntaxError, tokenize.TokenError),
 )
 
 
@@ -164,7 +166,8 @@ def _decode_matlab(file: h5py.File, value: Any) -> Any:
     if value.attrs.get("MATLAB_empty"):
         return stored(np.empty(0))
     if is_references(value):
-        return references(value)
+        cell = references(value)
+        return cell if len(cell) != 1 else _decode_matlab(file, cell[0])
     array = _decode_hdf5(file, value).transposed()
     if value.attrs.get("MATLAB_class") == b"char" and array.size <= MAX_METADATA_VALUES:
         return "".join(map(chr, array.whole().ravel()))
@@ -177,10 +180,13 @@ def _load_matlab(path: Path, modified_ns: int, size_bytes: int) -> dict[str, Any
     import scipy.io
 
     try:
-        with path.open("rb") as file:
-            for name, shape, _ in scipy.io.whosmat(file):
-                _check_declared(name, prod(shape), _MAX_COMPRESSION * size_bytes)
-                check_fits_in_memory(name, 2 * prod(shape))
+        with path.open("rb") as file, warnings.catch_warnings():
+            # SciPy loads a file with MATLAB objects (strings, dates), but warns of them and cannot list them.
+            warnings.simplefilter("ignore", scipy.io.matlab.MatReadWarning)
+            with suppress(TypeError):
+                for name, shape, _ in scipy.io.whosmat(file):
+                    _check_declared(name, prod(shape), _MAX_COMPRESSION * size_bytes)
+                    check_fits_in_memory(name, 2 * prod(shape))
             variables = scipy.io.loadmat(file, squeeze_me=True, struct_as_record=False)
     except scipy.io.matlab.MatReadError as error:
         raise ValueError(error) from None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from .. import recording, result_file
 from ..acquisition import Acquisition, Frame, RecordedFrame
 from ..errors import InputError
 from . import cubdl, ipasc, loose, picmus, pybf, uff, verasonics, zea
-from .channel_data import MAX_VALUES_PER_FRAME, ChannelData, Setting, as_contract_type, check_size
+from .channel_data import MAX_VALUES_PER_ANGLE, MAX_VALUES_PER_FRAME, ChannelData, Setting, as_contract_type
 from .containers import Container
 from .settings import Settings, acquisitions, flag, resolve
 from .signs import check_angle_sign
@@ -103,8 +104,11 @@ def _open_ours(container: Container, given: Settings) -> OpenFile:
     if not (count := recording.count_frames(file)):
         raise InputError("the recording holds no frames.")
     for clip in container.root["clips"].children():
-        if samples := clip.get("samples"):
-            check_size(*samples.array().shape[1:])
+        # Small frames pass: the daemon records what it rejects, too.
+        if (samples := clip.get("samples")) and prod(
+            shape := samples.array().shape[1:]
+        ) > MAX_VALUES_PER_ANGLE:
+            raise InputError(f"a frame of {shape} holds over {MAX_VALUES_PER_ANGLE:,} values, the limit.")
     overrides = given.overrides()
     if many := [name for name, setting in overrides.items() if len(setting.values) > 1]:
         raise InputError(f"{flag(many[0])} has several values, but the recording has one angle.")

@@ -13,7 +13,7 @@ from .containers import forget_loaded, open_container, reading
 from .folders import data_files
 from .formats import Description, holds_results, open_format
 from .settings import Settings
-from .targets import MASK, TARGET, Pairing, check_shape
+from .targets import CONCENTRATION, MASK, TARGET, Pairing, check_shape
 
 _MOST_NOTES = 8
 
@@ -47,7 +47,11 @@ class Recording:
         if not self.files:
             raise InputError(f"{path} holds no recordings. Folders inside it are not searched.")
         counts = {file.path: file.frames for file in self.files}
-        wanted = {"target": (TARGET, targets), "target_mask": (MASK, target_masks)}
+        is_one_way = (setting := self.files[0].settings.get("one_way")) and setting.values[0]
+        wanted = {
+            "target": (TARGET, targets),
+            "target_mask": (CONCENTRATION if is_one_way else MASK, target_masks),
+        }
         self._pairings = {
             name: Pairing(role, where, counts) for name, (role, where) in wanted.items() if where
         }

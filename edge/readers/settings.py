@@ -36,6 +36,7 @@ class Settings(Schema):
     angle_rad: tuple[float, ...] | None = Field(default=None, min_length=1)
     demodulation_frequency_hz: float | None = None
     depth_m: tuple[float, float] | None = None
+    one_way: bool | None = None
     axes: tuple[Axis, ...] | None = None
     variable: str | None = None
     source: str | None = None
@@ -51,7 +52,7 @@ class Settings(Schema):
         return value.lower().replace(",", " ").split() if isinstance(value, str) else value
 
     def overrides(self) -> dict[str, Setting]:
-        values = {name: getattr(self, name) for name in _WORDS}
+        values = {name: getattr(self, name) for name in (*_WORDS, "one_way")}
         return {name: Setting.of(value, "given") for name, value in values.items() if value is not None}
 
 
@@ -81,6 +82,8 @@ def resolve(data: ChannelData, given: Settings) -> dict[str, Setting]:
                 "If an axis holds I and Q, name it iq in --axes."
             )
         found["demodulation_frequency_hz"] = Setting.of(0, "the samples are RF")
+    if "one_way" in found and found["one_way"].values[0]:
+        found.setdefault("angle_rad", Setting.of(np.zeros(data.shots.angles), "nothing is transmitted"))
     defaults = ["sound_speed_m_s", "start_time_s"] + (["angle_rad"] if data.shots.angles == 1 else [])
     for name in defaults:
         found.setdefault(

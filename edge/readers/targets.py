@@ -31,6 +31,11 @@ def as_mask(values: np.ndarray) -> UInt8[np.ndarray, "depth width"]:
     return np.ascontiguousarray(values != 0, np.uint8)
 
 
+def as_concentration(values: np.ndarray) -> Float32[np.ndarray, "depth width"]:
+    """What a photoacoustic network gives in place of a mask."""
+    return as_target(values.astype(np.float32) if values.max() == 1 else values)
+
+
 @dataclass(frozen=True)
 class Role:
     flag: str
@@ -41,6 +46,7 @@ class Role:
 
 TARGET = Role("--targets", ("target", "targets"), as_target)
 MASK = Role("--target-masks", ("target_mask", "target_masks", "mask", "masks"), as_mask)
+CONCENTRATION = Role(MASK.flag, (*MASK.names, "concentration"), as_concentration)
 
 
 class Pairing:

@@ -55,6 +55,10 @@ def read(container: Container, given: Settings) -> ChannelData:
         "angle_rad": Setting.of(angles_rad, f"{sequence.path}, source/azimuth"),
         "demodulation_frequency_hz": stated(group.get("modulation_frequency")),
     }
+    if any(one_way := [wave.number_at("wavefront", _SPHERICAL) == _PHOTOACOUSTIC for wave in waves]):
+        if not all(one_way):
+            raise unsupported("photoacoustic and pulse-echo waves in one frame", sequence.path)
+        settings["one_way"] = Setting.of(True, f"{sequence.path}, wavefront")
     return ChannelData("USTB UFF", shots, settings, is_mirrored, mixing_start_s=initial_s)
 
 
@@ -75,7 +79,7 @@ def _plane_wave_angle(wave: Node) -> float:
     wavefront = wave.number_at("wavefront", _SPHERICAL)
     azimuth_rad, distance_m = wave.number_at("source/azimuth", 0.0), wave.number_at("source/distance", 0.0)
     if wavefront == _PHOTOACOUSTIC:
-        raise unsupported("a photoacoustic acquisition", wave.path)
+        return 0.0
     if wavefront != _PLANE and np.isfinite(distance_m):
         is_in_front = distance_m * np.cos(azimuth_rad) > 1e-6
         raise unsupported("focused transmits" if is_in_front else "diverging waves", wave.path)

@@ -17,9 +17,10 @@ def positions(elements=64):
     return np.array([element_x(elements), np.zeros(elements), np.zeros(elements)])
 
 
-def analytic(angle=0.0, t0=0.0, fs=FS, samples=480, elements=64, z=Z_M):
+def analytic(angle=0.0, t0=0.0, fs=FS, samples=480, elements=64, z=Z_M, one_way=False):
     """[samples, elements], with t0 counted from when the wave crosses the array's centre."""
-    arrival = (X_M * np.sin(angle) + z * np.cos(angle) + np.hypot(X_M - element_x(elements), z)) / C
+    outward = 0 if one_way else X_M * np.sin(angle) + z * np.cos(angle)
+    arrival = (outward + np.hypot(X_M - element_x(elements), z)) / C
     lag = t0 + np.arange(samples)[:, None] / fs - arrival
     return 1000 * np.exp(-((lag * F0 / 1.2) ** 2) + 2j * np.pi * F0 * lag)
 

@@ -29,7 +29,9 @@ def write_hdf5(path, datasets):
 
 def write_uff(path, data, angles=ANGLES, name="channel_data", distance=np.inf, probe=None, **fields):
     """`data` is [frames, angles, samples, elements]; the first sample of wave n is at STARTS[n]."""
-    wavefront = uff.Wavefront.plane if np.isinf(distance) else uff.Wavefront.spherical
+    wavefront = {np.inf: uff.Wavefront.plane, 0: uff.Wavefront.photoacoustic}.get(
+        distance, uff.Wavefront.spherical
+    )
     waves = [
         uff.Wave(
             wavefront=wavefront,
@@ -101,6 +103,11 @@ def test_uff_with_two_acquisitions_asks_which(tmp_path):
 )
 def test_uff_refuses_by_name(tmp_path, options, named):
     assert named in refusal(write_uff(tmp_path / "a.uff", point.shots(STARTS)[None], **options))
+
+
+def test_uff_photoacoustic(tmp_path):
+    data = point.rf(t0=STARTS[0], one_way=True)[None, None]
+    assert_sees_point(read(write_uff(tmp_path / "a.uff", data, [0.0], distance=0.0))[0])
 
 
 def test_uff_without_channel_data(tmp_path):
@@ -235,6 +242,26 @@ def test_cubdl_renamed_or_focused(tmp_path):
     assert "Restore its prefix" in refusal(write_hdf5(tmp_path / "cyst.h5", cubdl("EUT")[0]))
     focused = {**cubdl("OSL")[0], "transmit_focus": np.full(3, 0.03)}
     assert "focused transmits" in refusal(write_hdf5(tmp_path / "OSL001.hdf5", focused))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_ipasc(tmp_path, axis):
+    depths = np.array([[0.011, 0.012], [0.013, 0.014]])  # [measurements, wavelengths]
+    series = np.array([[point.rf(z=z, one_way=True) for z in row] for row in depths]).T
+    datasets = {
+        "binary_time_series_data": series,
+        "meta_data/ad_sampling_rate": FS,
+        "meta_data/speed_of_sound": "None",
+    }
+    for element, position in enumerate(np.roll(point.positions(), axis, axis=0).T):
+        datasets[f"meta_data_device/detectors/detection_element_{element}/detector_position"] = position
+    path = write_hdf5(tmp_path / "a.hdf5", datasets)
+    np.save(tmp_path / "concentration.npy", np.full((4, 16, 8), 0.25))
+    frames = read(path, {"sound_speed_m_s": C}, target_masks=tmp_path / "concentration.npy")
+    for recorded, z in zip(frames, depths.ravel(), strict=True):
+        assert_sees_point(recorded, z=z)
+    assert frames[0].target_mask[0, 0] == 0.25
+    assert read(path)[0].frame.acquisition.sound_speed_m_s == 1540
 
 
 def test_pybf_frames_come_in_numeric_order(tmp_path):

@@ -61,6 +61,10 @@ def test_steered_and_band_pass_sampled(tmp_path, elements):
     assert "band-pass sampled. Pass --center-frequency-hz" in refusal(path, settings)
 
 
+def test_one_way(tmp_path):
+    assert_sees_point(read(save_npy(tmp_path, point.rf(one_way=True)), {**SETTINGS, "one_way": True})[0])
+
+
 def test_iq_as_complex_or_as_pairs(tmp_path):
     settings = {**SETTINGS, "sampling_frequency_hz": FS / 2}
     mixed = point.iq(samples=300)

@@ -72,5 +72,7 @@ def test_the_disc_is_20_mm_wide_at_22_mm(recordings):
     assert np.ptp(x) == pytest.approx(0.020, abs=0.003)
 
 
-def test_photoacoustic_data_is_refused_by_name(recordings):
-    assert "IPASC photoacoustic" in refusal(recordings / "layout_only_ipasc.hdf5")
+def test_the_ipasc_sample_is_refused_for_its_scattered_detectors(recordings):
+    assert "IPASC's meta_data_device/detectors describes a matrix array" in refusal(
+        recordings / "layout_only_ipasc.hdf5"
+    )
