@@ -7,6 +7,11 @@ from .acquisition import Frame
 from .calibration import Calibration, conditions
 from .result import Reason, Result
 
+NOT_CALIBRATED, OUTSIDE_RANGE = "not_calibrated_for_source", "outside_calibrated_range"
+ABOVE_TOLERANCE = "error_bound_above_tolerance"
+CALIBRATION_CODES = (NOT_CALIBRATED, OUTSIDE_RANGE, ABOVE_TOLERANCE)
+"""The reasons that say nothing against the RF itself."""
+
 
 def judged(result: Result, frame: Frame, faults: Sequence[Reason], calibration: Calibration | None) -> Result:
     """`result` with its verdict. Bounds are given only to frames like those that they were measured on."""
@@ -20,10 +25,10 @@ def judged(result: Result, frame: Frame, faults: Sequence[Reason], calibration: 
     if calibration is None or source is None or source not in calibration.seen:
         whose = "frames that name no source" if source is None else f"the source {source[:80]!r}"
         text = f"The error is unknown for {whose}. Run `sonoedge calibrate` on this scanner's recordings."
-        reasons.append(Reason("not_calibrated_for_source", text))
+        reasons.append(Reason(NOT_CALIBRATED, text))
     elif outside := calibration.outside(source, scores):
         text = f"The calibration saw nothing like this frame: {'; '.join(outside)}. Calibrate on such frames too."
-        reasons.append(Reason("outside_calibrated_range", text))
+        reasons.append(Reason(OUTSIDE_RANGE, text))
     elif not faults:
         bound, tolerance = calibration.error.bound(scores), calibration.tolerance
         result = replace(
@@ -35,5 +40,5 @@ def judged(result: Result, frame: Frame, faults: Sequence[Reason], calibration: 
         )
         if bound > tolerance:
             text = f"The error may reach {bound:.3f}, and the tolerance is {tolerance:.3f}. Compare with the DAS image."
-            reasons.append(Reason("error_bound_above_tolerance", text))
+            reasons.append(Reason(ABOVE_TOLERANCE, text))
     return replace(result, verdict="uncertain" if reasons else "trusted", reasons=tuple(reasons))

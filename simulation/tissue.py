@@ -67,6 +67,17 @@ def even_tissue(rng: np.random.Generator, region: Region, cysts: tuple[Blob, ...
     return _assemble(rng, [_speckle(rng, region)], cysts)
 
 
+def showcase(rng: np.random.Generator, region: Region) -> Phantom:
+    """Two cysts, a bright lesion and a column of wires, for an image 40 mm wide and deep."""
+    speckle = _speckle(rng, region)
+    lesion = Blob(-8e-3, 34e-3, 4e-3).scaled_distance(speckle.x_m, speckle.z_m) < 1
+    tissue = Scatterers(speckle.x_m, speckle.z_m, speckle.amplitude * np.where(lesion, 2.5, 1))
+    wires = Scatterers(np.full(5, 1.5e-3), np.linspace(9e-3, 41e-3, 5), np.full(5, 22.0))
+    return _assemble(
+        rng, [tissue, wires], (Blob(-8e-3, 17e-3, 5e-3, 1.4, 0.4, 0.04), Blob(10e-3, 29e-3, 3.5e-3))
+    )
+
+
 def varied_tissue(rng: np.random.Generator, region: Region) -> Phantom:
     """Anything from a plain phantom to layered muscle, with or without cysts; now and then, things in water."""
     if (tank := rng.spawn(1)[0]).random() < 0.07:

@@ -64,6 +64,10 @@ def das_image(
     return compound([frame], image_shape), (-half_m, half_m), image_depth_m(frame.acquisition, samples)
 
 
+def has_reference(recorded: RecordedFrame) -> bool:
+    return recorded.target is not None or len(recorded.angles) >= FEWEST_REFERENCE_ANGLES
+
+
 def reference_image(
     recorded: RecordedFrame, spec: FrontEndSpec, z_m: tuple[float, float]
 ) -> Float32[np.ndarray, "depth width"]:
@@ -76,7 +80,7 @@ def reference_image(
             )
     if recorded.target is not None:
         return recorded.target
-    if len(recorded.angles) < FEWEST_REFERENCE_ANGLES:
+    if not has_reference(recorded):
         raise InputError(
             f"{name} has no reference. Pass --targets, or use recordings with {FEWEST_REFERENCE_ANGLES} or more angles."
         )

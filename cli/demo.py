@@ -1,0 +1,122 @@
+"""A simulated scanner and the daemon as two processes, watched from a third."""
+
+import socket
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import click
+import numpy as np
+from tqdm import tqdm
+
+from ..edge.acquisition import RecordedFrame
+from ..edge.errors import CheckFailed
+from ..edge.pictures import side_by_side
+from ..edge.recording import RecordingWriter
+from ..simulation.scanner import simulated_clip
+from ..streaming import ResultSubscriber
+from ..streaming.codec import ResultMessage
+
+_POLL_S = 0.2
+
+
+def run_demo(frames: int, fps: float, out: Path, daemon_flags: list[str], view: bool) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    scan, picture = out / "demo-scan.h5", out / "demo.png"
+    frames_at, results_at = _free_endpoints()
+    with ExitStack() as stack:
+        daemon = stack.enter_context(
+            _sonoedge("serve", "--frames", frames_at, "--results", results_at, *daemon_flags)
+        )
+        scan.unlink(missing_ok=True)
+        with RecordingWriter(scan) as writer:
+            for frame in tqdm(
+                simulated_clip(frames), "simulating", frames, unit="frame", leave=False, disable=None
+            ):
+                writer.write(RecordedFrame(frame))
+        subscriber = stack.enter_context(ResultSubscriber(results_at))
+        while subscriber.next_status(_POLL_S) is None:
+            _require_running(daemon)
+        play = ("send", str(scan.resolve()), "--to", frames_at, "--fps", str(fps))
+        viewer = (
+            stack.enter_context(_sonoedge("view", "--results", results_at, "--port", "0")) if view else None
+        )
+        with _sonoedge(*play, quiet=True) as scanner:
+            last = _summarise(_results(subscriber, frames, daemon, scanner), frames, fps)
+        side_by_side(last.result).save(picture)
+        click.echo(f"picture    {picture}\nrecording  {scan}")
+        if viewer:
+            _require_running(viewer)
+            click.echo("Playing on for the viewer. Press Ctrl-C to stop.")
+            stack.enter_context(_sonoedge(*play, "--loop", quiet=True))
+            viewer.wait()
+
+
+def _free_endpoints() -> list[str]:
+    """Not the default ports, where a real scanner or daemon may be."""
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        return [f"tcp://127.0.0.1:{each.getsockname()[1]}" for each in (first, second)]
+
+
+@contextmanager
+def _sonoedge(*arguments: str, quiet: bool = False) -> Iterator["subprocess.Popen[bytes]"]:
+    output = subprocess.DEVNULL if quiet else None
+    with subprocess.Popen(
+        [sys.executable, "-m", str(__package__), *arguments], stdout=output, stderr=output
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def _require_running(process: "subprocess.Popen[bytes]", unless_done: bool = False) -> None:
+    if (code := process.poll()) is not None and not (unless_done and code == 0):
+        assert isinstance(process.args, list)
+        raise CheckFailed(f"`sonoedge {process.args[3]}` ended with code {code}.")
+
+
+def _results(
+    subscriber: ResultSubscriber,
+    frames: int,
+    daemon: "subprocess.Popen[bytes]",
+    scanner: "subprocess.Popen[bytes]",
+) -> Iterator[ResultMessage]:
+    """The newest frame always wins, so the last one is never dropped."""
+    while True:
+        if (message := subscriber.receive(_POLL_S)) is None:
+            _require_running(daemon)
+            _require_running(scanner, unless_done=True)
+            continue
+        yield message
+        if message.result.frame_id == frames - 1:
+            return
+
+
+def _summarise(messages: Iterator[ResultMessage], frames: int, fps: float) -> ResultMessage:
+    rows, verdicts, reasons, last = [], Counter[str](), Counter[str](), None
+    for last in tqdm(messages, "streaming", frames, unit="frame", leave=False, disable=None):
+        result = last.result
+        rows.append((time.monotonic(), last.latency_ms, result.mwur, result.error_bound))
+        verdicts[result.verdict] += 1
+        reasons.update(reason.text for reason in result.reasons)
+    assert last is not None
+    arrival_s, latency_ms, mwur, bound = np.array(rows, float).T
+    click.echo(f"backend    {last.result.backend}, with {last.result.bundle}")
+    click.echo(f"frames     {len(rows)} of {frames} reconstructed, {last.dropped} dropped")
+    if len(rows) > 1:
+        click.echo(f"rate       {(len(rows) - 1) / np.ptp(arrival_s):.1f} frames/s, of {fps:g} offered")
+    click.echo(f"latency    {np.median(latency_ms):.1f} ms median, {latency_ms.max():.1f} ms at worst")
+    for label, values in (("MWUR      ", mwur), ("MAE bound ", bound)):
+        if np.isfinite(values).any():
+            click.echo(
+                f"{label} {np.nanmedian(values):.4f} median, {np.nanmin(values):.4f} to {np.nanmax(values):.4f}"
+            )
+    click.echo(f"verdicts   {', '.join(f'{count} {verdict}' for verdict, count in verdicts.most_common())}")
+    for text, _ in reasons.most_common(1):
+        click.echo(f"reason     {text}")
+    return last
