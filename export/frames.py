@@ -1,15 +1,17 @@
 """The frames that an export is checked on: the user's examples, and simulated ones like them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from ..edge.acquisition import Frame
+from ..edge.backends.graph import INPUT
 from ..edge.errors import InputError
 from ..edge.front_ends.plan import FrontEndOutput, plan_front_end
 from ..edge.front_ends.spec import FrontEndSpec
-from ..simulation.scenes import THESIS_ACQUISITION, THESIS_SHAPE, simulate_like
+from ..simulation.scenes import SETUPS, simulate_like
 
 # Far from the seeds that people give to `simulate`, so that no network was trained on these scenes.
 _FIRST_SEED = 0x5EED_0000_0000
@@ -30,6 +32,10 @@ class Case:
         plan = plan_front_end(spec, frame.acquisition, samples.shape, np.iscomplexobj(samples))
         return cls(frame, plan.run(samples))
 
+    def feeds(self, masks: Mapping[str, np.ndarray]) -> dict[str, torch.Tensor]:
+        arrays = {INPUT: self.front_end.network_input[None], **masks}
+        return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
 
 def simulated_frames(spec: FrontEndSpec, examples: Sequence[Frame], count: int) -> list[Frame]:
     """Of the examples, these share only the settings, the shape, and two numbers: level and offset."""
@@ -38,7 +44,8 @@ def simulated_frames(spec: FrontEndSpec, examples: Sequence[Frame], count: int) 
     elif examples:
         acquisition, shape = examples[0].acquisition, examples[0].samples.shape
     else:
-        acquisition, shape = THESIS_ACQUISITION, THESIS_SHAPE
+        setup = SETUPS["photoacoustic" if spec.one_way else "thesis"]
+        acquisition, shape = setup.acquisition, setup.shape
     is_complex = bool(acquisition.demodulation_frequency_hz)
     frames = [simulate_like(acquisition, shape, _FIRST_SEED + index, is_complex) for index in range(count)]
     return [_at_level(frame, examples[0].samples) for frame in frames] if examples else frames

@@ -72,12 +72,15 @@ def echoes(
     fresnel = np.sqrt(z * np.float32(fine_hz / physics.pulse_frequency_hz))
     inside = np.float32(elements * acquisition.pitch_m / 2 * per_m) - np.abs(x - z * np.tan(angles))
     lit = (0.5 + 0.5 * np.tanh(2.5 * inside / fresnel)) * scatterers.amplitude.astype(np.float32)
+    transmit_path = x * np.sin(angles) + z * np.cos(angles)
+    if acquisition.one_way:
+        transmit_path[:], lit[:] = 0, scatterers.amplitude
     lead = pulses.shape[1] // 2 - acquisition.start_time_s * fine_hz
     rf = np.empty((len(angles_rad), elements, samples), np.float32)
     _receive(
         x,
         z,
-        x * np.sin(angles) + z * np.cos(angles),
+        transmit_path,
         lit,
         (acquisition.element_x_m(elements) * per_m).astype(np.float32),
         (np.zeros(elements) + physics.aberration_s * fine_hz + lead).astype(np.float32),

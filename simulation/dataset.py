@@ -11,12 +11,14 @@ from tqdm import tqdm
 from ..edge.acquisition import RecordedFrame
 from ..edge.errors import InputError
 from ..edge.recording import RecordingWriter, count_frames
-from .scenes import SceneKind, simulate_scene
+from .scenes import SceneKind, Setup, simulate_scene
 
 
-def write_scenes(path: Path, kind: SceneKind, count: int, seed: int, threads: int) -> None:
+def write_scenes(
+    path: Path, kind: SceneKind, count: int, seed: int, threads: int, setup: Setup | None = None
+) -> None:
     """Fill `path` up to `count` scenes."""
-    label = f"{kind}, seed {seed}"
+    label = f"{kind}, seed {seed}" + (f", {setup.model_dump_json()}" if setup else "")
     resuming = path.exists()
     if resuming and _label_of(path) != label:
         raise InputError(f"{path} exists and does not hold these scenes ({label}). Choose another --out.")
@@ -28,7 +30,7 @@ def write_scenes(path: Path, kind: SceneKind, count: int, seed: int, threads: in
         pending: deque[Future[RecordedFrame]] = deque()
         for index in tqdm(range(done, count), initial=done, total=count, unit="scene", disable=None):
             for ahead in range(index + len(pending), min(index + 2 * threads, count)):
-                pending.append(pool.submit(simulate_scene, kind, (seed, ahead)))
+                pending.append(pool.submit(simulate_scene, kind, (seed, ahead), setup))
             scene = pending.popleft().result()
             writer.write(replace(scene, frame=replace(scene.frame, frame_id=index), clip=str(index)))
             writer.flush()

@@ -12,17 +12,38 @@ from ..edge.front_ends.beamforming import image_depth_m
 from ..edge.front_ends.levels import log_scale, white_power
 from ..edge.front_ends.reference import compound_power
 from ..edge.front_ends.spec import DYNAMIC_RANGE_DB, IMAGE_SHAPE
+from ..edge.schema import Schema
 from .acoustics import Physics, echoes
+from .photoacoustic import photoacoustic_frame
 from .receiver import Receiver, varied_receiver
 from .tissue import Blob, Phantom, Region, even_tissue, varied_tissue
 
-SceneKind = Literal["tissue", "thesis"]
+SceneKind = Literal["tissue", "thesis", "photoacoustic"]
 SOURCE = "sonoedge-simulator"
 COMPOUND_ANGLES_RAD = tuple(np.radians(np.arange(-10, 11) * 1.6).tolist())
 
 # The thesis does not publish its probe; this is a common 128-element linear array.
 THESIS_ACQUISITION = Acquisition(sampling_frequency_hz=20.832e6, center_frequency_hz=5.208e6, pitch_m=0.3e-3)
 THESIS_SHAPE = (1290, 128)
+
+
+class Setup(Schema):
+    """The probe, the record and the image that all scenes of a `thesis` or `photoacoustic` set share."""
+
+    acquisition: Acquisition
+    shape: tuple[int, int]
+    image_shape: tuple[int, int]
+
+
+SETUPS = {
+    "thesis": Setup(acquisition=THESIS_ACQUISITION, shape=THESIS_SHAPE, image_shape=IMAGE_SHAPE),
+    # Sampled so that the image is as deep as the array is wide.
+    "photoacoustic": Setup(
+        acquisition=THESIS_ACQUISITION.model_copy(update={"sampling_frequency_hz": 31.25e6, "one_way": True}),
+        shape=(790, 128),
+        image_shape=(256, 256),
+    ),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +54,12 @@ class Scene:
     receiver: Receiver
     phantom: Phantom
 
-    def record(self, rng: np.random.Generator, target_angles_rad: tuple[float, ...] = ()) -> RecordedFrame:
+    def record(
+        self,
+        rng: np.random.Generator,
+        target_angles_rad: tuple[float, ...] = (),
+        image_shape: tuple[int, int] = IMAGE_SHAPE,
+    ) -> RecordedFrame:
         """One frame. Its target compounds noise-free echoes of `target_angles_rad`, if there are any."""
         acquisition = self.acquisition
         angles_rad = list(dict.fromkeys((acquisition.angle_rad, *target_angles_rad)))
@@ -45,16 +71,16 @@ class Scene:
 
         depth_m = image_depth_m(acquisition, len(samples))
         white = white_power(
-            compound_power([replace(frame, samples=samples.astype(np.float32))], depth_m, IMAGE_SHAPE)
+            compound_power([replace(frame, samples=samples.astype(np.float32))], depth_m, image_shape)
         )
         steered = [
             Frame(clean[angles_rad.index(angle)] * gain, acquisition.model_copy(update={"angle_rad": angle}))
             for angle in target_angles_rad
         ]
-        target = log_scale(compound_power(steered, depth_m, IMAGE_SHAPE), white, DYNAMIC_RANGE_DB).clip(0, 1)
+        target = log_scale(compound_power(steered, depth_m, image_shape), white, DYNAMIC_RANGE_DB).clip(0, 1)
         half_m = acquisition.element_x_m(self.shape[1])[-1]
         mask = self.phantom.mask(
-            np.linspace(-half_m, half_m, IMAGE_SHAPE[1]), np.linspace(*depth_m, IMAGE_SHAPE[0])
+            np.linspace(-half_m, half_m, image_shape[1]), np.linspace(*depth_m, image_shape[0])
         )
         return RecordedFrame(frame, target=target, target_mask=mask)
 
@@ -122,19 +148,26 @@ def cyst_scene(rng: np.random.Generator, acquisition: Acquisition, shape: tuple[
     return Scene(acquisition, shape, physics, Receiver(snr_db=30), phantom)
 
 
-def simulate_scene(kind: SceneKind, seed: int | tuple[int, ...]) -> RecordedFrame:
-    """A frame with its target and mask. The thesis's target is the frame's own angle; `tissue` compounds 21."""
+def simulate_scene(kind: SceneKind, seed: int | tuple[int, ...], setup: Setup | None = None) -> RecordedFrame:
+    """A frame with its target and mask. The thesis's target is its own angle; `tissue` compounds 21."""
     rng = np.random.default_rng(seed)
+    if kind == "tissue":
+        return tissue_scene(rng).record(rng, COMPOUND_ANGLES_RAD)
+    setup = setup or SETUPS[kind]
     if kind == "thesis":
-        return cyst_scene(rng, THESIS_ACQUISITION, THESIS_SHAPE).record(rng, (0.0,))
-    return tissue_scene(rng).record(rng, COMPOUND_ANGLES_RAD)
+        scene = cyst_scene(rng, setup.acquisition, setup.shape)
+        return scene.record(rng, (setup.acquisition.angle_rad,), setup.image_shape)
+    recorded = photoacoustic_frame(rng, setup.acquisition, setup.shape, setup.image_shape)
+    return replace(recorded, frame=replace(recorded.frame, source=SOURCE))
 
 
 def simulate_like(
     acquisition: Acquisition, shape: tuple[int, int], seed: int, is_complex: bool = False
 ) -> Frame:
-    """A cyst in tissue, as a scanner with these settings would record it."""
+    """A cyst in tissue, or lit vessels if one way, as a scanner with these settings would record it."""
     rng = np.random.default_rng(seed)
+    if acquisition.one_way and not is_complex:
+        return replace(photoacoustic_frame(rng, acquisition, shape, IMAGE_SHAPE).frame, source=SOURCE)
     if not is_complex:
         return cyst_scene(rng, acquisition, shape).record(rng).frame
     rate_hz = acquisition.sampling_frequency_hz

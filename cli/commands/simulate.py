@@ -12,14 +12,16 @@ import click
 @click.option(
     "--scenes",
     "kind",
-    type=click.Choice(["tissue", "thesis"]),
+    type=click.Choice(["tissue", "thesis", "photoacoustic"]),
     default="tissue",
-    help="Varied tissue under varied probes, or the thesis's single cyst at 1290 x 128.",
+    help="Tissue under varied probes, the thesis's cyst at 1290 x 128, or lit vessels at 790 x 128.",
 )
 @click.option("--count", type=click.IntRange(1), default=100, help="Number of scenes, one frame each.")
 @click.option("--seed", type=click.IntRange(0), default=0, help="Different seeds share no scene.")
 @click.option("--threads", type=click.IntRange(1), default=os.cpu_count() or 1, help="Scenes made at once.")
-def command(out: Path, kind: Literal["tissue", "thesis"], count: int, seed: int, threads: int) -> None:
+def command(
+    out: Path, kind: Literal["tissue", "thesis", "photoacoustic"], count: int, seed: int, threads: int
+) -> None:
     """Simulate RF frames with their targets and masks.
 
     Run it again to finish an interrupted file, or with a higher --count to extend it.
