@@ -1,6 +1,7 @@
 """The result file: HDF5, with one row per frame in root datasets named as in the result message."""
 
 import json
+import shutil
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
@@ -31,6 +32,8 @@ _COLUMNS = {
     "frame_id": np.int64,
 }
 _ROWS_PER_CHUNK = 256
+# HDF5 cannot close a file after a failed write, so writing stops while there is still room.
+_SPARE_BYTES = 2**25
 
 
 class ResultWriter:
@@ -39,6 +42,7 @@ class ResultWriter:
     def __init__(self, path: Path | str | BytesIO, *, about: Mapping[str, str] | None = None) -> None:
         """`about` is stored as root attributes. An existing file is never overwritten."""
         self.file = h5py.File(path, "x")
+        self._path = Path(path).resolve() if isinstance(path, str | Path) else None
         self.file.attrs.update({**(about or {}), "format": FORMAT, "version": VERSION})
         self._columns = {
             name: self._create(name, (2,) if name in _EXTENTS else (), dtype, _ROWS_PER_CHUNK)
@@ -55,6 +59,8 @@ class ResultWriter:
         return self._stored + len(self._pending)
 
     def write(self, result: Result, latency_ms: float | None = None) -> None:
+        if self._path and shutil.disk_usage(self._path.parent).free < _SPARE_BYTES:
+            raise InputError(f"the disk of {self._path} is full.")
         for name, dtype in ARRAYS.items():
             if (array := getattr(result, name)) is not None:
                 self._write_array(name, np.ascontiguousarray(array, dtype))
@@ -79,11 +85,15 @@ class ResultWriter:
         self.file.flush()
 
     def close(self) -> None:
-        if self.file:
+        if not self.file:
+            return
+        try:
             with self.file:
                 if self.image_shape is None:
                     self._create_arrays(IMAGE_SHAPE)
                 self.flush()
+        except RuntimeError as error:
+            raise OSError(f"{self._path} could not be finished: {error}") from None
 
     def __enter__(self) -> "ResultWriter":
         return self

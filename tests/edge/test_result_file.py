@@ -2,6 +2,7 @@ import signal
 import subprocess
 import sys
 from dataclasses import fields
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -86,6 +87,15 @@ os.kill(os.getpid(), 9)
     with read_results(tmp_path / "r.h5") as rows:
         assert len(list(rows)) == 100
         np.testing.assert_array_equal(rows[99].result.image, full(99).image)
+
+
+def test_writing_stops_before_the_disk_is_full(tmp_path, monkeypatch):
+    free = iter([10**9, 10**9, 10**6])
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=next(free)))
+    with pytest.raises(InputError, match="is full"):
+        write(tmp_path / "r.h5", map(full, range(5)))
+    with read_results(tmp_path / "r.h5") as rows:
+        assert len(list(rows)) == 2
 
 
 def test_refusals(tmp_path):
