@@ -60,7 +60,7 @@ def photoacoustic_frame(
 
     def as_pixels(values: np.ndarray) -> np.ndarray:
         image = Image.fromarray(values.astype(np.float32))
-        return np.asarray(image.resize(image_shape[::-1], Image.Resampling.BILINEAR))
+        return np.asarray(image.resize((image_shape[1], image_shape[0]), Image.Resampling.BILINEAR))
 
     power = np.square(as_pixels(pressure))
     target = log_scale(power, float(power.max()), DYNAMIC_RANGE_DB).clip(0, 1)

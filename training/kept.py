@@ -5,10 +5,26 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock, Timeout
 
 from ..edge.errors import InputError
 
 VERSION = 1
+LOCK = ".lock"
+
+
+@contextmanager
+def alone_in(folder: Path) -> Iterator[None]:
+    """Two runs in one folder would write over each other's files. A killed run leaves it free."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / LOCK).acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"Another run is at work in {folder}. Wait for it, or choose another --out."
+        ) from None
+    with held:
+        yield
 
 
 @contextmanager

@@ -1,22 +1,29 @@
 """A whole training run in one folder: data, checkpoints, weights and the bundle."""
 
-import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from itertools import chain, islice
 from pathlib import Path
 
 from safetensors.torch import save_file
 
-from ..edge.errors import InputError
-from ..edge.front_ends.spec import FrontEndSpec, TrainedAcquisition
+from ..edge.bundle import Bundle, sha256
+from ..edge.errors import CheckFailed, InputError
+from ..edge.front_ends.spec import FrontEndSpec
 from ..edge.readers import Recording, open_recording
 from ..edge.schema import Schema
-from ..simulation.dataset import write_scenes
+from ..export import export_bundle
+from .dataset import Dataset
+from .evaluation import SUMMARY_HEADER, score
 from .examples import Examples, write_examples
+from .kept import LOCK, alone_in, whole
 from .network import DualBranchUNet
 from .recipe import Recipe
+from .start import WEIGHTS, load_start, mask_guesser
+from .studies.report import table
+from .team import join_team
 from .trainer import fit
+
+_RECORD, _SCENES, _EXAMPLES = "run.json", "scenes.h5", "examples.npy"
 
 
 class _Run(Schema):
@@ -27,6 +34,14 @@ class _Run(Schema):
     recordings: tuple[str, ...]
     frames: int
     front_end: FrontEndSpec
+    data_digest: str | None = None
+    start_digest: str | None = None
+
+    @classmethod
+    def read(cls, out: Path) -> "_Run":
+        if not (out / _RECORD).exists():
+            raise InputError(f"This machine does not see {out / _RECORD}. All machines must share --out.")
+        return cls.model_validate_json((out / _RECORD).read_bytes())
 
 
 def train(
@@ -34,30 +49,78 @@ def train(
     out: Path,
     recordings: Sequence[Path] = (),
     open_file: Callable[[Path], Recording] = open_recording,
-) -> tuple[DualBranchUNet, FrontEndSpec]:
-    """Train on `recordings`, or on the recipe's simulated scenes, going on from whatever `out` holds."""
-    record, scenes, examples = out / "run.json", out / "scenes.h5", out / "examples.npy"
-    if out.exists() and not record.exists() and set(out.iterdir()) - {scenes}:
-        raise InputError(f"{out} is not empty and holds no training run. Choose another --out.")
-    if not recordings:
-        write_scenes(scenes, recipe.scenes.kind, recipe.scenes.count, recipe.scenes.seed, os.cpu_count() or 1)
+    *,
+    start: Path | None = None,
+    name: str | None = None,
+    report: Callable[[str], None] = print,
+) -> Bundle | None:
+    """Train on `recordings`, or on the recipe's scenes, going on from whatever `out` holds, and export.
+
+    `start` is a weights file to fine-tune. Under torchrun, only the first process returns the bundle.
+    """
     with ExitStack() as stack:
-        opened = [stack.enter_context(open_file(path)) for path in recordings or [scenes]]
-        frames = sum(map(len, opened)) if recordings else recipe.scenes.count
-        trained_on = None
-        if recipe.front_end != "focused":
-            first = next(iter(opened[0])).frame
-            samples, elements = first.samples.shape
-            trained_on = TrainedAcquisition(acquisition=first.acquisition, samples=samples, elements=elements)
-        spec = FrontEndSpec(kind=recipe.front_end, trained_on=trained_on)
-        names = tuple(str(path.resolve()) for path in recordings)
-        run = _Run(recipe=recipe, recordings=names, frames=frames, front_end=spec).model_dump_json(indent=1)
-        if examples.exists() and record.read_text(encoding="utf-8") != run:
-            raise InputError(f"{out} holds a run with another recipe or other data. Choose another --out.")
-        if not examples.exists():
-            out.mkdir(parents=True, exist_ok=True)
-            record.write_text(run, encoding="utf-8")
-            write_examples(examples, islice(chain(*opened), frames), frames, spec)
-    network = fit(recipe, spec, Examples(examples, spec), out / "checkpoint.pt")
-    save_file(network.state_dict(), out / "weights.safetensors")
-    return network, spec
+        team = stack.enter_context(join_team())
+        team.share(recipe.batch)
+        data = None
+        if team.leads:
+            held = {path.name for path in out.glob("*")}
+            if _RECORD not in held and held - {_SCENES, LOCK}:
+                raise InputError(f"{out} is not empty and holds no training run. Choose another --out.")
+            stack.enter_context(alone_in(out))
+            opened = [stack.enter_context(open_file(path)) for path in recordings]
+            data = _prepare(recipe, out, opened, start)
+        team.wait()
+        examples = Examples(out / _EXAMPLES, _Run.read(out).front_end)
+        if team.leads and not examples.has_masks:
+            report("note: no frame has a mask, so this bundle's masks will mean nothing. See --target-masks.")
+        before = load_start(start, recipe, examples.spec) if start else None
+        network = fit(recipe, examples, out / "checkpoint.pt", before and before.state_dict(), team)
+        if data is None:
+            return None
+        with whole(out / WEIGHTS) as partial:
+            save_file(network.state_dict(), partial)
+        bundles = {"": _export(network, out / "bundle", recipe, data, name)}
+        if before and data.count > len(examples):
+            bundles[", before"] = _export(before, out / "bundle-before", recipe, data, name)
+        rows = [
+            [part + when, *score(bundle, data.frames(held_out), len(held_out)).summary()]
+            for part, held_out in data.rows.items()
+            for when, bundle in bundles.items()
+            if part != "training" and held_out
+        ]
+        if rows:
+            report(table(("held out", *SUMMARY_HEADER), rows))
+        return bundles[""]
+
+
+def _prepare(recipe: Recipe, out: Path, recordings: Sequence[Recording], start: Path | None) -> Dataset:
+    names = tuple(str(recording.path.resolve()) for recording in recordings)
+    began = _Run.read(out) if (out / _EXAMPLES).exists() else None
+    other = InputError(f"{out} holds a run with another recipe, start or data. Choose another --out.")
+    if began and (began.recipe, began.recordings) != (recipe, names):
+        raise other
+    data = Dataset(recipe, recordings) if recordings else Dataset.simulated(recipe, out / _SCENES)
+    run = _Run(
+        recipe=recipe,
+        recordings=names,
+        frames=data.count,
+        front_end=data.spec,
+        data_digest=data.digest() if recordings else None,
+        start_digest=sha256(start.read_bytes()) if start else None,
+    )
+    if began is None:
+        guess_mask = mask_guesser(load_start(start, recipe, data.spec), data.spec) if start else None
+        (out / _RECORD).write_text(run.model_dump_json(indent=1), encoding="utf-8")
+        rows = data.rows["training"]
+        write_examples(out / _EXAMPLES, data.frames(rows), len(rows), data.spec, guess_mask)
+    elif began != run:
+        raise other
+    return data
+
+
+def _export(network: DualBranchUNet, out: Path, recipe: Recipe, data: Dataset, name: str | None) -> Bundle:
+    settings = {"name": name, "examples": [data.first.frame], "passes": recipe.passes}
+    try:
+        return export_bundle(network, out, data.spec, **settings)
+    except CheckFailed:  # A network that half precision disturbs still serves in single.
+        return export_bundle(network, out, data.spec, precision="float32", **settings)

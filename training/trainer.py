@@ -6,16 +6,19 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.backends.cpu import get_cpu_capability
 from tqdm import tqdm
 
 from ..edge.errors import CheckFailed, InputError
 from ..edge.front_ends.plan import input_shape
 from ..edge.front_ends.spec import FrontEndSpec
 from .examples import Examples
-from .losses import image_loss, mask_loss, tracking_loss
+from .kept import whole
+from .losses import branch_losses, passes_needed
 from .network import DropoutRates, DualBranchUNet, FocusedUNet, thesis_network
-from .optimiser import Optimiser
+from .optimiser import OPTIMISERS
 from .recipe import Recipe
+from .team import ALONE, Team
 
 CHECKPOINT_VERSION = 1
 _CHECKPOINT_EVERY_S = 10.0
@@ -52,15 +55,25 @@ def build_network(recipe: Recipe, spec: FrontEndSpec) -> DualBranchUNet:
     return thesis_network(recipe.width, input_shape(spec)[0], dropout)
 
 
-def _trainee(recipe: Recipe, spec: FrontEndSpec, device: torch.device) -> DualBranchUNet:
+def trainee(recipe: Recipe, spec: FrontEndSpec, steps: int, device: torch.device) -> DualBranchUNet:
     torch.manual_seed(recipe.seed)
     network = build_network(recipe, spec)
     for name, module in list(network.named_modules()):
         if isinstance(module, nn.Dropout):
             network.set_submodule(name, _PooledDropout(module.p))
         elif isinstance(module, nn.BatchNorm2d):
-            module.momentum = _NORM_MOMENTUM
+            # The statistics of a short run must forget their starting values sooner.
+            module.momentum = min(max(_NORM_MOMENTUM, 15 / steps), 1)
     return network.to(device, memory_format=torch.channels_last)  # pyright: ignore[reportCallIssue]
+
+
+def sample(recipe: Recipe, network: DualBranchUNet, values: Tensor, passes: int) -> tuple[Tensor, Tensor]:
+    """Images and mask logits, with the passes as their first axis."""
+    # Elsewhere bfloat16 is emulated, and far slower than float32.
+    is_fast = torch.cuda.is_bf16_supported(False) if values.is_cuda else get_cpu_capability() == "AVX512"
+    with torch.autocast(values.device.type, torch.bfloat16, recipe.precision == "bfloat16" and is_fast):
+        images, logits = network.sample(values, passes)
+    return images.unflatten(0, (passes, -1)), logits.unflatten(0, (passes, -1))
 
 
 def _batch_indices(recipe: Recipe, step: int, count: int) -> np.ndarray:
@@ -73,18 +86,20 @@ def _batch_indices(recipe: Recipe, step: int, count: int) -> np.ndarray:
 
 def fit(
     recipe: Recipe,
-    spec: FrontEndSpec,
     examples: Examples,
     checkpoint: Path,
     start: dict[str, Tensor] | None = None,
+    team: Team = ALONE,
 ) -> DualBranchUNet:
     """Train from `checkpoint` if it exists, else from the weights `start`, else from nothing."""
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    network = _trainee(recipe, spec, device)
-    optimiser = Optimiser(network, recipe.learning_rate, recipe.steps)
+    spec, steps, share = examples.spec, recipe.step_count(len(examples)), team.share(recipe.batch)
+    network = trainee(recipe, spec, steps, team.device)
+    optimiser = OPTIMISERS[recipe.optimiser](network, recipe, steps)
+    # A few frames of one probe must not replace the statistics that a trained network came with.
+    frozen_from = 0 if start else steps * (_FROZEN_NORM_FROM if recipe.optimiser == "muon" else 1)
     first_step = 0
     if checkpoint.exists():
-        saved = torch.load(checkpoint, device, weights_only=True)
+        saved = torch.load(checkpoint, team.device, weights_only=True)
         if saved["version"] != CHECKPOINT_VERSION:
             raise InputError(
                 f"{checkpoint} is a version {saved['version']} checkpoint. Upgrade sonoedge to open it."
@@ -94,35 +109,31 @@ def fit(
     if start is not None:
         network.load_state_dict(start)
 
-    passes = 2 if recipe.spread_reward or recipe.tracking_weight else 1
     next_save_s = time.monotonic()
-    progress = tqdm(
-        range(first_step, recipe.steps), "training", recipe.steps, initial=first_step, disable=None
-    )
+    is_hidden = None if team.leads and first_step < steps else True
+    progress = tqdm(range(first_step, steps), "training", steps, initial=first_step, disable=is_hidden)
     for step in progress:
         rng = np.random.default_rng((recipe.seed, 1, step))
-        torch.manual_seed(int(rng.integers(2**62)))
-        batch = examples.batch(_batch_indices(recipe, step, len(examples)), rng)
-        values, target, mask = (torch.from_numpy(part).to(device).float() for part in batch)
-        network.train(step < _FROZEN_NORM_FROM * recipe.steps)
-        with torch.autocast(device.type, torch.bfloat16, enabled=recipe.precision == "bfloat16"):
-            images, logits = (part.unflatten(0, (passes, -1)) for part in network.sample(values, passes))
-        on_image, on_mask = image_loss(images, target, recipe.spread_reward), mask_loss(logits, mask)
-        loss = on_image + recipe.mask_weight * on_mask
-        if recipe.tracking_weight:
-            loss = loss + recipe.tracking_weight * tracking_loss(images, logits, target)
-        if not loss.isfinite():
+        torch.manual_seed(int(rng.integers(2**62)) + team.rank)
+        indices, mirrored = _batch_indices(recipe, step, len(examples)), rng.random(recipe.batch) < 0.5
+        batch = examples.batch(indices[share], mirrored[share])
+        values, target, mask = (torch.from_numpy(part).to(team.device).float() for part in batch)
+        network.train(step < frozen_from)
+        images, logits = sample(recipe, network, values, passes_needed(recipe))
+        on_image, on_mask = branch_losses(recipe, images, logits, target, mask, spec.takes_one_way)
+        (on_image + recipe.mask_weight * on_mask).backward()
+        losses = torch.stack([on_image, on_mask]).detach()
+        gradients = [weight.grad for weight in network.parameters() if weight.grad is not None]
+        team.average([losses, *gradients, *filter(torch.is_floating_point, network.buffers())])
+        if not losses.isfinite().all():
             raise CheckFailed(f"The loss is not finite at step {step}. Lower the recipe's learning_rate.")
-        loss.backward()
         optimiser.step(step)
-        progress.set_postfix(image=f"{on_image.item():.4f}", mask=f"{on_mask.item():.3f}", refresh=False)
+        progress.set_postfix(image=f"{losses[0]:.4f}", mask=f"{losses[1]:.3f}", refresh=False)
 
-        if (now_s := time.monotonic()) >= next_save_s or step + 1 == recipe.steps:
+        if team.leads and ((now_s := time.monotonic()) >= next_save_s or step + 1 == steps):
             state = {"model_state_dict": network.state_dict(), "optimiser": optimiser.state_dict()}
-            torch.save(
-                {"version": CHECKPOINT_VERSION, "step": step + 1, **state}, checkpoint.with_suffix(".partial")
-            )
-            checkpoint.with_suffix(".partial").replace(checkpoint)
+            with whole(checkpoint) as partial:
+                torch.save({"version": CHECKPOINT_VERSION, "step": step + 1, **state}, partial)
             next_save_s = now_s + max(
                 _CHECKPOINT_EVERY_S, (time.monotonic() - now_s) / _CHECKPOINT_COST_SHARE
             )

@@ -13,7 +13,20 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("recordings", nargs=-1, type=click.Path(exists=True, path_type=Path))
-@click.option("--recipe", "recipe_name", default="focused", help="A built-in recipe's name, or a TOML file.")
+@click.option(
+    "--recipe",
+    "recipe_name",
+    show_default="focused, or fine-tune with --from",
+    help="focused, fine-tune, thesis, photoacoustic, or a TOML file.",
+)
+@click.option(
+    "--from",
+    "start",
+    is_flag=False,
+    flag_value="shipped",
+    metavar="[shipped|RUN|FILE]",
+    help="Fine-tune the shipped model, a finished run, or a .safetensors file.",
+)
 @click.option(
     "--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="The run's folder."
 )
@@ -21,7 +34,8 @@ if TYPE_CHECKING:
 @recording_options
 def command(
     recordings: tuple[Path, ...],
-    recipe_name: str,
+    recipe_name: str | None,
+    start: str | None,
     out: Path,
     targets: str | None,
     target_masks: str | None,
@@ -30,15 +44,22 @@ def command(
     """Train the dual-branch U-Net, and export it to OUT/bundle.
 
     RECORDINGS need targets or several angles; without any, the recipe's scenes are simulated. After an
-    interruption, the same command goes on where it stopped.
+    interruption, the same command goes on where it stopped. For several GPUs or machines:
+    torchrun ... -m sonoedge.cli train ...
     """
-    from ...export import export_bundle
     from ...training.recipe import load_recipe
     from ...training.run import train
+    from ...training.start import find_start
 
-    recipe = load_recipe(recipe_name)
-    network, front_end = train(
-        recipe, out, recordings, partial(open_file, targets=targets, target_masks=target_masks)
+    recipe_name = recipe_name or ("fine-tune" if start else "focused")
+    bundle = train(
+        load_recipe(recipe_name),
+        out,
+        recordings,
+        partial(open_file, targets=targets, target_masks=target_masks),
+        start=find_start(start) if start else None,
+        name=Path(recipe_name).stem,
+        report=click.echo,
     )
-    bundle = export_bundle(network, out / "bundle", front_end, name=Path(recipe_name).stem)
-    click.echo(f"Wrote {bundle.path}. `sonoedge calibrate` gives it error bounds.")
+    if bundle:
+        click.echo(f"Wrote {bundle.path}. `sonoedge calibrate` gives it error bounds.")

@@ -83,7 +83,7 @@ def plan_front_end(
             if is_complex
             else "The samples are real, so demodulation_frequency_hz must be 0. Send IQ as complex64.",
         )
-    if acquisition.one_way != (spec.trained_on.acquisition if spec.trained_on else spec).one_way:
+    if acquisition.one_way != spec.takes_one_way:
         got, known = ("photoacoustic", "pulse-echo")[:: 1 if acquisition.one_way else -1]
         raise FrameRejected(
             "wrong_settings_for_bundle",

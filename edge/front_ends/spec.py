@@ -34,3 +34,7 @@ class FrontEndSpec(Schema):
         if (self.kind == "focused") != (self.trained_on is None):
             raise ValueError("`iq` and `rf` need trained_on, and `focused` takes none")
         return self
+
+    @property
+    def takes_one_way(self) -> bool:
+        return self.trained_on.acquisition.one_way if self.trained_on else self.one_way
