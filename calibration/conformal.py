@@ -104,8 +104,8 @@ def _fit_error(fitting: Sequence[Observation], held_out: Sequence[Observation]) 
     residuals = log_errors - rule.predict(features)
     order, weights = np.argsort(residuals), _weights(held_out)
     # The new recording is the one in the divisor: it may lie above all that were seen.
-    levels = np.cumsum(weights[order]) / (round(weights.sum()) + 1)
-    at_bound = int(np.searchsorted(levels, BOUND_LEVEL - 1e-9))
+    levels = (np.cumsum(weights[order]) / (round(weights.sum()) + 1)).round(9)
+    at_bound = int(np.searchsorted(levels, BOUND_LEVEL))
     knots = np.union1d(np.linspace(0, len(order) - 1, _RESIDUAL_KNOTS).astype(int), [at_bound])
     return ErrorModel(
         typical_mwur=typical_mwur,

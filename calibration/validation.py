@@ -49,7 +49,7 @@ def _frame_metrics(result: Result, recorded: RecordedFrame, spec: FrontEndSpec) 
                 row[f"{name} gcnr"] = metrics.gcnr(image, true_mask)
     if true_mask is not None:
         row["network dice"] = metrics.dice(result.mask, true_mask)
-        row["falsely_masked"] = np.nan if true_mask.any() else result.mask.mean()
+        row["falsely_masked"] = np.nan if (true_mask > 0.5).any() else result.mask.mean()
     if (half_width := result.interval_half_width) is not None:
         error = np.abs(result.image - reference)
         row |= {"interval_coverage": (error <= half_width).mean(), "interval_half_width": half_width.mean()}

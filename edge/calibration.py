@@ -1,10 +1,10 @@
 """A calibration as a bundle stores it: plain numbers, and how the device applies them."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Mapping
 from typing import Literal
 
-import numpy as np
 from pydantic import Field
 
 from .acquisition import Frame
@@ -66,7 +66,8 @@ class ErrorModel(Schema):
 
     def chance_within(self, scores: Mapping[str, float], mae: float) -> float:
         room = math.log(mae + ERROR_FLOOR) - self.expected(scores)
-        return float(np.interp(room, self.residuals, self.residual_levels, left=0))
+        below = bisect_right(self.residuals, room)
+        return self.residual_levels[below - 1] if below else 0.0
 
 
 class Calibration(Schema):

@@ -26,10 +26,12 @@ def judged(result: Result, frame: Frame, faults: Sequence[Reason], calibration: 
         whose = "frames that name no source" if source is None else f"the source {source[:80]!r}"
         text = f"The error is unknown for {whose}. Run `sonoedge calibrate` on this scanner's recordings."
         reasons.append(Reason(NOT_CALIBRATED, text))
+    elif faults:
+        pass  # the fault is the thing to mend, whatever scores it has put out of range
     elif outside := calibration.outside(source, scores):
         text = f"The calibration saw nothing like this frame: {'; '.join(outside)}. Calibrate on such frames too."
         reasons.append(Reason(OUTSIDE_RANGE, text))
-    elif not faults:
+    else:
         bound, tolerance = calibration.error.bound(scores), calibration.tolerance
         result = replace(
             result,

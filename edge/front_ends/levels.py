@@ -8,6 +8,7 @@ from jaxtyping import Float32, Inexact, Shaped
 # so that even tissue is grey and does not flicker with its brightest speckle.
 HEADROOM_DB = 20.0
 SMALLEST_POWER = 1e-30
+_BEYOND_CHANCE = 25
 
 
 def single_precision(
@@ -23,12 +24,12 @@ def condition(samples: Shaped[np.ndarray, "samples elements"]) -> Inexact[np.nda
     Blank rows at either end become zero, and are no part of the offset.
     """
     conditioned = single_precision(samples)
-    _centre_and_scale(conditioned.view(np.float32))
+    _centre_and_scale(conditioned.view(np.float32), np.iscomplexobj(conditioned))
     return conditioned
 
 
-@numba.njit(nogil=True, fastmath=True, cache=True)
-def _centre_and_scale(values: np.ndarray) -> None:
+@numba.njit(nogil=True, fastmath={"nnan", "ninf", "nsz"}, cache=True)
+def _centre_and_scale(values: np.ndarray, is_iq: bool) -> None:
     rows, columns = values.shape
     start, stop = 1, rows - 1
     while start < rows and np.array_equal(values[start], values[0]):
@@ -39,22 +40,31 @@ def _centre_and_scale(values: np.ndarray) -> None:
     if start >= stop:
         values[:] = 0
         return
+    live = values[start:stop]
     # Measured from the first row, so that a stuck element becomes exactly zero.
-    first = values[start].copy()
-    total, swing = np.zeros(columns, np.float32), np.zeros(columns, np.float32)
-    for row in values[start:stop]:
+    first = live[0].copy()
+    total, top, bottom = np.zeros(columns, np.float32), first.copy(), first.copy()
+    for row in live:
         for column in range(columns):
-            row[column] -= first[column]
-            total[column] += row[column]
-    mean = total / np.float32(stop - start)
-    for row in values[start:stop]:
+            total[column] += row[column] - first[column]
+            top[column] = max(top[column], row[column])
+            bottom[column] = min(bottom[column], row[column])
+    offset = first + total / np.float32(len(live))
+    if is_iq:
+        # In IQ, zero frequency is the middle of the echoes' band: a mean that chance explains is signal.
+        scatter, shift = np.zeros(columns), 0.0
+        for row in live:
+            for column in range(columns):
+                scatter[column] += np.float64(row[column] - offset[column]) ** 2
         for column in range(columns):
-            row[column] -= mean[column]
-            swing[column] = max(swing[column], abs(row[column]))
-    scale = np.float32(1 / max(swing.max(), 1e-37))
-    for row in values[start:stop]:
+            shift += np.float64(offset[column]) ** 2 * (top[column] > bottom[column])
+        if shift * len(live) ** 2 < _BEYOND_CHANCE * scatter.sum():
+            for column in range(columns):
+                offset[column] *= top[column] == bottom[column]
+    scale = np.float32(1 / max((top - offset).max(), (offset - bottom).max(), 1e-37))
+    for row in live:
         for column in range(columns):
-            row[column] *= scale
+            row[column] = (row[column] - offset[column]) * scale
     values[:start] = 0
     values[stop:] = 0
 
