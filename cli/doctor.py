@@ -19,7 +19,7 @@ from ..streaming.outlet import Outlet
 from ..streaming.subscription import Subscription
 from ..streaming.worker import open_reconstructor
 
-_DEVICE_NODES = ("nvmap", "nvgpu/igpu0/ctrl", "nvhost-ctrl-gpu", "dri/renderD*", "nvidiactl", "nvidia[0-9]*")
+_DEVICE_NODES = ("nvmap", "nvgpu/igpu0/ctrl", "nvhost-ctrl-gpu", "nvidiactl", "nvidia[0-9]*", "dxg")
 _TENSORRT_MEND = (
     "On a Jetson: sudo apt install python3-libnvinfer, and make the venv from /usr/bin/python3 with "
     '--system-site-packages. Elsewhere, in the checkout: pip install ".[tensorrt]"'
@@ -83,7 +83,9 @@ def _python() -> str:
 
 def gpu_permissions(devices: Path = Path("/dev")) -> str:
     nodes = [node for pattern in _DEVICE_NODES for node in sorted(devices.glob(pattern))]
-    if not any("nv" in str(node.relative_to(devices)) for node in nodes):
+    if devices / "nvmap" in nodes:  # only a Jetson's CUDA needs these
+        nodes += sorted(devices.glob("dri/renderD*"))
+    if not nodes:
         raise CheckFailed('/dev has no NVIDIA device. Install the driver, or set backend = "cpu".')
     if closed := [node for node in nodes if not os.access(node, os.R_OK | os.W_OK)]:
         raise CheckFailed(
@@ -94,8 +96,10 @@ def gpu_permissions(devices: Path = Path("/dev")) -> str:
 
 
 def _cuda() -> str:
+    from ..edge.backends.cuda_kernels import find_nvcc
+
     mend = "Install CUDA (Jetson: sudo apt install nvidia-jetpack), and add /usr/local/cuda/bin to the PATH."
-    release = re.search(r"release [\d.]+", _output("nvcc", "--version", mend=mend))
+    release = re.search(r"release [\d.]+", _output(find_nvcc() or "nvcc", "--version", mend=mend))
     return f"nvcc {release[0] if release else 'of an unknown release'}"
 
 
@@ -115,9 +119,9 @@ def _tensorrt() -> str:
 
 
 def _power_mode() -> str:
-    if not shutil.which("nvpmodel"):
+    if not (nvpmodel := shutil.which("nvpmodel") or shutil.which("nvpmodel", path="/usr/sbin")):
         return "no nvpmodel here, so not a Jetson"
-    answer = _output("nvpmodel", "-q", mend="Try: sudo nvpmodel -q")
+    answer = _output(nvpmodel, "-q", mend="Try: sudo nvpmodel -q")
     mode = match[1] if (match := re.search(r"Power Mode: *(\S+)", answer)) else "an unknown mode"
     if not mode.startswith("MAXN"):
         raise CheckFailed(

@@ -97,18 +97,20 @@ class ResultSubscriber:
 
     def receive(self, timeout_s: float | None = None) -> ResultMessage | None:
         """The oldest result not yet read. A gap in `sequence` shows results that were let go."""
-        with self._arrival:
-            if not self._arrival.wait_for(lambda: self._results, timeout_s):
-                return None
-            parts = self._results.popleft()
-        return codec.decode_result(parts)
+        return self._take(timeout_s, skip=False)
 
     def newest(self, timeout_s: float | None = None) -> ResultMessage | None:
         """The newest result not yet read; older ones are let go."""
+        return self._take(timeout_s, skip=True)
+
+    def _take(self, timeout_s: float | None, *, skip: bool) -> ResultMessage | None:
         with self._arrival:
-            while len(self._results) > 1:
+            if not self._arrival.wait_for(lambda: self._results, timeout_s):
+                return None
+            while skip and len(self._results) > 1:
                 self._results.popleft()
-            return self.receive(timeout_s)
+            parts = self._results.popleft()
+        return codec.decode_result(parts)
 
     def next_status(self, timeout_s: float | None = None) -> Status | None:
         """The next status to arrive. The first shows that the daemon is ready and that we are subscribed."""

@@ -44,6 +44,7 @@ class Daemon:
         self._candidate: Worker | None = None
         self._reload_error: str | None = None
         self._logged_s: dict[str, float] = {}
+        self._scanner_connected = False
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._on_signal)
         config = read_config()
@@ -107,17 +108,19 @@ class Daemon:
             self._advance_reload()
             if (now := time.monotonic()) >= next_status_s:
                 next_status_s = now + STATUS_PERIOD_S
-                status = self._status()
-                self._links.results.send(encode_status(status))
-                if metrics := self._links.metrics:
-                    metrics.status = status
-                if status.recording and status.recording.error:
-                    self._log_now_and_then(status.recording.error)
+                self._report(self._status())
             self._sleep(next_status_s - time.monotonic())
 
-    def _log_now_and_then(self, problem: str) -> None:
-        if (now := time.monotonic()) - self._logged_s.get(problem, -_REMIND_S) >= _REMIND_S:
-            self._logged_s[problem] = now
+    def _report(self, status: Status) -> None:
+        if metrics := self._links.metrics:
+            metrics.status = status
+        self._links.results.send(encode_status(status))
+        if status.scanner_connected != self._scanner_connected:
+            self._scanner_connected = status.scanner_connected
+            log.info("scanner %s", "connected" if status.scanner_connected else "disconnected")
+        problem = status.recording and status.recording.error
+        if problem and status.uptime_s - self._logged_s.get(problem, -_REMIND_S) >= _REMIND_S:
+            self._logged_s[problem] = status.uptime_s
             log.error("%s", problem)
 
     def _check_threads(self) -> None:
@@ -169,6 +172,9 @@ class Daemon:
 
     def _status(self) -> Status:
         recording = self._links.recorder and self._links.recorder.status()
+        silent_s = time.monotonic() - self._worker.last_beat_s
+        is_stuck = silent_s > self._worker.config.hang_timeout_s / 4
+        stuck = f"one frame has taken {silent_s:.0f} s so far." if is_stuck else None
         return Status(
             **dict(self._mailbox.counts()),
             run_id=self._run_id,
@@ -184,5 +190,5 @@ class Daemon:
             last_malformed=self._intake.last_malformed,
             recording=recording,
             gpu_temperature_c=gpu_temperature_c(),
-            problems=tuple(filter(None, (self._reload_error, recording and recording.error))),
+            problems=tuple(filter(None, (stuck, self._reload_error, recording and recording.error))),
         )

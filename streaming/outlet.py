@@ -41,7 +41,7 @@ class Outlet:
             try:
                 self.socket.bind(self.endpoint)
             except zmq.ZMQError as error:
-                raise InputError(f"cannot bind {self.endpoint}: {zmq.strerror(error.errno)}.") from None
+                raise InputError(f"cannot bind {self.endpoint}: {zmq.strerror(error.errno or 0)}.") from None
             self._stack = stack.pop_all()
 
     def send(self, parts: Sequence[Part]) -> None:
@@ -59,7 +59,7 @@ def _claim(endpoint: str, stack: ExitStack) -> None:
     """A second bind to an ipc path would silently take it from the first."""
     import fcntl  # Windows, where scanners run, has neither this nor ipc.
 
-    lock = stack.enter_context(open(endpoint.removeprefix("ipc://") + ".lock", "w"))  # noqa: SIM115
+    lock = stack.enter_context(open(endpoint.removeprefix("ipc://") + ".lock", "a"))  # noqa: SIM115
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

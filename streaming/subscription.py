@@ -59,7 +59,7 @@ class Subscription:
             try:
                 socket.connect(self.endpoint)
             except zmq.ZMQError as error:
-                raise InputError(f"cannot connect to {endpoint}: {zmq.strerror(error.errno)}.") from None
+                raise InputError(f"cannot connect to {endpoint}: {zmq.strerror(error.errno or 0)}.") from None
 
     def start(self) -> None:
         self._thread.start()

@@ -6,6 +6,7 @@ tab has no queue of old pictures.
 
 import asyncio
 import json
+import logging
 import socket
 import struct
 import time
@@ -15,10 +16,14 @@ from pathlib import Path
 
 from aiohttp import WSMsgType, web
 
+from ..edge.errors import InputError
 from .clients import ResultSubscriber
 from .codec import ResultMessage, encode_result
 from .endpoints import LOOPBACK
+from .intake import one_line
 from .staleness import Staleness
+
+log = logging.getLogger(__name__)
 
 STATIC = Path(__file__).parent / "static"
 _LOCAL_HOSTS = ("127.0.0.1", "localhost", "::1")
@@ -28,6 +33,7 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 _POLL_S = 0.5
+_COMPLAIN_S = 2.0
 
 
 @web.middleware
@@ -62,7 +68,12 @@ class _Viewer:
 
     async def _receive(self) -> None:
         while True:
-            if message := await asyncio.to_thread(self._subscriber.newest, _POLL_S):
+            try:
+                message = await asyncio.to_thread(self._subscriber.newest, _POLL_S)
+            except InputError as error:
+                log.warning("cannot show a result: %s", one_line(error))
+                message = await asyncio.sleep(_COMPLAIN_S)
+            if message:
                 self._latest = message
                 self._staleness.note(time.monotonic())
                 self._arrived.set()

@@ -68,9 +68,9 @@ install_program() {
     # pip builds inside the source, where root's files would be in the user's way.
     source_copy=$(mktemp -d)
     trap 'rm -rf "$source_copy"' EXIT
-    tar -C "$here/.." -c --exclude='./.*' --exclude=./build --exclude=./runs --exclude=./tests \
-        --exclude=__pycache__ --exclude='*.egg-info' . | tar -C "$source_copy" -x --no-same-owner
-    chmod -R u+rwX,go+rX "$source_copy"/*
+    for part in "$here"/../{pyproject.toml,README.md,LICENSE*,*/__init__.py}; do
+        if [[ -e $part ]]; then cp -r --no-preserve=mode "${part%/__init__.py}" "$source_copy"; fi
+    done
     # Without this, packages in root's own ~/.local would count as installed, and the service cannot see them.
     PYTHONNOUSERSITE=1 "$venv/bin/python" -m pip install --quiet "${source_copy}[$extras]" "${pins[@]}"
     install -d "$(dirname "$launcher")" "$root/opt/sonoedge/bundles"

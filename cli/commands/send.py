@@ -1,4 +1,5 @@
 import dataclasses
+import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -48,11 +49,9 @@ def command(
         for frame in tqdm(
             _frames(recording, loop), total=None if loop else len(recording), unit="frame", disable=None
         ):
-            time.sleep(max(due_s - time.monotonic(), 0))
+            time.sleep(max(0, due_s - time.monotonic()))
             if not publisher.wait_for_subscriber(0):
-                tqdm.write(
-                    f"waiting for `sonoedge serve` to connect to {to}", file=click.get_text_stream("stderr")
-                )
+                tqdm.write(f"waiting for `sonoedge serve` to connect to {to}", file=sys.stderr)
                 if not publisher.wait_for_subscriber(wait_s):
                     raise CheckFailed(
                         f"no daemon came to {to} in {wait_s:g} s. Start: sonoedge serve --frames {to}"

@@ -1,7 +1,5 @@
 import logging
 import os
-import sys
-import threading
 from pathlib import Path
 
 import click
@@ -16,7 +14,6 @@ def command(config: Path | None, **flags: object) -> None:
     """Run the daemon: RF frames in, results out. Flags override the config file; SIGHUP reloads it."""
     from ...streaming.config import load_config
     from ...streaming.daemon import Daemon
-    from ...streaming.worker import Worker
 
     # The journal has its own clock.
     clock = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
@@ -28,7 +25,5 @@ def command(config: Path | None, **flags: object) -> None:
     except SonoedgeError as error:
         click.echo(f"error: {error}", err=True)
         exit_code = error.exit_code
-    if any(isinstance(thread, Worker) for thread in threading.enumerate()):
-        # It is inside the backend, and an orderly exit would unload the library under it, or wait for ever.
-        os._exit(exit_code)
-    sys.exit(exit_code)
+    # Sockets and recordings are closed. Unloading the libraries takes a second, and crashes a stuck backend.
+    os._exit(exit_code)

@@ -30,7 +30,7 @@ export function roundUp(value) {
 // Little-endian RGBA. Uncertainty runs from clear through magenta to yellow, so it never passes for an echo.
 const table = (rgba) => Uint32Array.from({ length: 256 }, (_, i) => rgba(i).reduce((sum, c, k) => sum + Math.round(c) * 256 ** k, 0));
 const GREY = table((i) => [i, i, i, 255]);
-const HEAT = table((i) => [200 + (55 * i) / 255, Math.max(0, 2 * i - 280), Math.max(0, 220 - i), Math.min(190, 1.1 * i)]);
+const HEAT = table((i) => [200 + (55 * i) / 255, Math.max(0, 2 * i - 280), Math.max(0, 220 - i), Math.min(190, Math.max(0, 1.3 * (i - 40)))]);
 
 function paint(pen, { values, shape: [rows, columns] }, palette, fullScale, box) {
   const pixels = new ImageData(columns, rows);

@@ -63,9 +63,10 @@ function setText(id, text) {
 
 function showState() {
   const now = state(), shown = frozen ?? latest;
-  const age = shown && `${Math.max(0, (Date.now() - shown.atMs) / 1e3).toFixed(0)} s old`;
+  const ageS = shown && Math.max(0, (Date.now() - shown.atMs) / 1e3);
+  const age = ageS < 120 ? `${Math.round(ageS)} s old` : `${Math.round(ageS / 60)} min old`;
   const cause = {
-    "connected": "The daemon is running, and no frames are coming from the scanner.",
+    "connected": "The daemon is running, but has no new result. Check the scanner.",
     "daemon lost": "The daemon does not answer.",
     "viewer lost": "The viewer's server does not answer.",
   }[link];

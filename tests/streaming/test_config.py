@@ -32,7 +32,7 @@ def test_the_installed_config_names_a_gpu_backend_and_shows_every_key(tmp_path):
 
 
 def test_a_file_from_windows_with_relative_paths_under_flags(tmp_path):
-    text = "\ufeffbundle = 'réseau 2'\r\nbackend = 'tensorrt'\r\n[recording]\r\nfolder = 'été'\r\nquota_gb = 2\r\n"
+    text = "\ufeffbundle = 'réseau 2'\r\nbackend = 'tensorrt'\r\n[recording]\r\nfolder = 'été'\r\n"
     config = load(tmp_path, text, backend="cpu", bundle=None, results="tcp://localhost:7000")
     assert (config.bundle, config.recording.folder) == (tmp_path / "réseau 2", tmp_path / "été")
     assert (config.backend, config.results) == ("cpu", "tcp://127.0.0.1:7000")

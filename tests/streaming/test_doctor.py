@@ -15,7 +15,9 @@ def findings(done):
 @pytest.mark.skipif(gpu_present(), reason="needs a machine with no GPU")
 def test_each_fault_comes_with_its_mend(rig, bundles):
     (nvpmodel := rig.folder / "nvpmodel").write_text("#!/bin/sh\necho 'NV Power Mode: 15W'; echo 0\n")
-    nvpmodel.chmod(0o755)
+    (nvcc := rig.folder / "nvcc").write_text("#!/bin/sh\nexit 1\n")
+    for program in (nvpmodel, nvcc):
+        program.chmod(0o755)
     (rig.folder / "tensorrt.py").write_text("__version__ = '8.6.2'")
     taken = rig.stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
     flags = ["--bundle", "nowhere", "--frames", rig.endpoint(), "--results", f"tcp://127.0.0.1:{taken}"]

@@ -1,7 +1,9 @@
 import resource
+import shutil
 import signal
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -26,20 +28,20 @@ def add(target, frame, verdict):
 
 def test_after_kill_9_the_recording_replays_to_the_same_verdicts(rig, start, bundles, frame):
     service = start(RECORD, faulty=True).connect().start_scanner()
-    # Two scenes in random order and far too fast: the frame recorded before is seldom the one received before.
+    # Two scenes in random order, far too fast: the frame recorded before is seldom the one received before.
     for index, scene in enumerate(np.random.default_rng(0).integers(2, size=300).tolist()):
         service.scanner.send(replace(frame(scene, "slow"), frame_id=index))
         time.sleep(0.005)
     status = service.status(lambda s: s.received == 300 and s.recording.recorded == s.results)
     live = [service.receive().result for _ in range(status.results)]
+    (run,) = (rig.folder / "recordings").iterdir()
+    replay = ["replay", run / "rf", "--bundle", bundles / "first", "--backend", "cpu"]
+    assert rig.run(*replay, "--against", run / "results").returncode == 0
     live += [service.serve(frame(index)).result for index in range(300, 310)]
     rig.kill(service.process)
 
-    (run,) = (rig.folder / "recordings").iterdir()
     assert all(path.stat().st_mode & 0o077 == 0 for path in [run.parent, run, *run.rglob("*")])
-    done = rig.run(
-        "replay", run / "rf", "--bundle", bundles / "first", "--backend", "cpu", "--out", "again.h5"
-    )
+    done = rig.run(*replay, "--out", "again.h5")
     assert done.returncode == 0, done.stderr
     with read_results(rig.folder / "again.h5") as replayed, read_results(run / "results") as saved:
         assert min(len(replayed), len(saved)) >= status.results and status.dropped
@@ -111,7 +113,7 @@ def test_a_stalled_disk_loses_counted_frames_and_holds_nobody_up(rig, frame, mon
     rig.until(lambda: stalled.status().recorded == 100 - status.lost)
 
 
-def test_the_quota_deletes_the_oldest_of_our_files_and_no_others(tmp_path):
+def test_the_quota_deletes_the_oldest_of_our_files_and_no_others(tmp_path, monkeypatch):
     contents = (memoryview(bytes(600)), memoryview(bytes(400)))
     Archive(tmp_path, OLD_RUN, 10**6).save(0, contents)
     theirs = [tmp_path / "study" / "rf" / "000000000000.h5", tmp_path / RUN / "rf" / "notes.h5"]
@@ -125,4 +127,7 @@ def test_the_quota_deletes_the_oldest_of_our_files_and_no_others(tmp_path):
     assert set(tmp_path.rglob("*.h5")) == {*kept, *theirs} and not (tmp_path / OLD_RUN).exists()
     with pytest.raises(OSError, match="quota_gb"):
         archive.save(5, (memoryview(bytes(4000)), contents[1]))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=10**11, free=10**8))
+    with pytest.raises(OSError, match="disk is full"):
+        Archive(tmp_path, RUN, 10**6).save(5, contents)
     assert all(path.exists() for path in kept)

@@ -4,14 +4,15 @@ import json
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
-import scipy.io
 
 from sonoedge.edge.reconstructor import Reconstructor
 from sonoedge.streaming.codec import decode_frame
+from sonoedge.streaming.subscription import Subscription
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -34,53 +35,67 @@ def test_a_sender_gives_the_same_picture_as_the_frame_itself(rig, start, bundles
     np.testing.assert_allclose(service.receive().result.image, expected.image, atol=1e-6)
 
 
-@pytest.mark.skipif(not shutil.which("octave-cli"), reason="needs Octave")
-@pytest.mark.parametrize(("mode", "units"), [("NS200BW", "wavelengths"), ("BS100BW", "mm")])
-def test_the_verasonics_function_packs_one_acquisition(tmp_path, mode, units):
-    # A sample's value is 100 x its row + its element; channel 4 is unused.
-    connector = np.array([3, 1, 5, 2])
-    buffer = np.zeros((30, 5), np.int16)
-    buffer[:, connector - 1] = 100 * np.arange(1, 31)[:, None] + np.arange(4)
-    is_iq = mode == "BS100BW"
-    probe = {"name": "L7", "type": 0.0, "frequency": 5.0, "spacingMm": 0.3, "units": units}
-    timing = {
-        "decimSampleRate": 20.0,
-        "quadDecim": 2.0 if is_iq else 1.0,
-        "demodFrequency": 5.0,
-        "startDepth": 10.0,
-    }
-    workspace = {
-        "RData": buffer,
-        "Trans": {
-            **probe,
-            "ConnectorES": connector[:, None] * 1.0,
-            "lensCorrection": 0.6 if units == "mm" else 2.0,
-        },
-        "Resource": {"Parameters": {"speedOfSound": 1500.0}},
-        "receive": {**timing, "startSample": 11.0, "endSample": 16.0, "sampleMode": mode, "Apod": np.ones(4)},
-        "tx": {"focus": 0.0, "Steer": [0.1, 0.0], "Delay": [0.0, 1.0, 2.0, 3.0]},
-        "tw": {"peak": 1.0},
-    }
-    scipy.io.savemat(tmp_path / "workspace.mat", workspace)
-    script = """load workspace.mat; [header, payload] = sonoedge_pack(RData, Trans, Resource, receive, tx, tw);
+# A Verasonics workspace with two acquisitions to a frame, of which the second is the least steered.
+# A sample's value is 100 x its row + its element, and channel 4 is unused.
+WORKSPACE = """
+Trans = struct('name', 'L7', 'type', 0, 'frequency', 5, 'spacingMm', 0.3, 'ConnectorES', [3; 1; 5; 2], ...
+               'units', 'wavelengths', 'lensCorrection', 2);
+Resource.Parameters.speedOfSound = 1500;
+RData = zeros(30, 5, 'int16');
+RData(:, Trans.ConnectorES) = 100 * (1:30)' + (0:3);
+TW.peak = 1;
+TX = struct('waveform', 1, 'focus', 0, 'Steer', {[-0.2 0], [0.1 0]}, 'Delay', 0:3);
+Receive = struct('startSample', {1, 11}, 'endSample', {6, 16}, 'startDepth', 10, 'Apod', ones(1, 4), ...
+                 'sampleMode', 'NS200BW', 'decimSampleRate', 20, 'quadDecim', 1, 'demodFrequency', 5, ...
+                 'bufnum', 1, 'framenum', 1, 'mode', 0);
+Event = struct('tx', {1, 2, 0}, 'rcv', {1, 2, 0});
+"""
+ROWS = 100 * np.arange(11, 17)[:, None] + np.arange(4)
+SETTINGS = {
+    "sampling_frequency_hz": 20e6,
+    "center_frequency_hz": 5e6,
+    "pitch_m": 3e-4,
+    "sound_speed_m_s": 1500,
+    "angle_rad": 0.1,
+    "start_time_s": 2.7e-6,  # 20 - 1.5 - 1 - 4 periods of 0.2 us
+}
+OCTAVE = ["octave-cli", "--norc", "--path", EXAMPLES, "--eval"]
+JEROMQ = Path("/usr/share/java/jeromq.jar")
+needs_octave = pytest.mark.skipif(not shutil.which("octave-cli"), reason="needs Octave")
+
+
+@needs_octave
+@pytest.mark.parametrize("is_iq", [False, True])
+def test_the_verasonics_function_packs_one_acquisition(tmp_path, is_iq):
+    as_iq = """Receive(2).sampleMode = 'BS100BW'; Receive(2).quadDecim = 2;
+        Trans.units = 'mm'; Trans.lensCorrection = 0.6;"""
+    script = """pack = @(tx) sonoedge_pack(RData, Trans, Resource, Receive(2), tx, TW);
+        [header, payload] = pack(TX(2));
         header.frame_id = 3; header.timestamp_ns = 1.8e18; disp(jsonencode(header));
         file = fopen('payload', 'w'); fwrite(file, payload, 'int8'); fclose(file);
-        tx.focus = 50; try, sonoedge_pack(RData, Trans, Resource, receive, tx, tw); catch e, disp(e.message); end"""
-    command = ["octave-cli", "--norc", "--path", EXAMPLES, "--eval", script]
-    header, refusal = subprocess.check_output(command, cwd=tmp_path, timeout=120).splitlines()
+        try, pack(setfield(TX(2), 'focus', 50)); catch refusal, disp(refusal.message); end"""
+    output = subprocess.check_output([*OCTAVE, WORKSPACE + is_iq * as_iq + script], cwd=tmp_path, timeout=120)
+    header, refusal = output.splitlines()
     frame = decode_frame([b"rf", header, (tmp_path / "payload").read_bytes()])
-
-    rows = 100 * np.arange(11, 17)[:, None] + np.arange(4)
-    np.testing.assert_array_equal(frame.samples, rows[0::2] - 1j * rows[1::2] if is_iq else rows)
-    assert json.loads(header)["acquisition"] == pytest.approx(
-        {
-            "sampling_frequency_hz": 5e6 if is_iq else 20e6,
-            "center_frequency_hz": 5e6,
-            "pitch_m": 3e-4,
-            "sound_speed_m_s": 1500,
-            "angle_rad": 0.1,
-            "start_time_s": 2.7e-6,  # 20 - 1.5 - 1 - 4 periods of 0.2 us
-            **({"demodulation_frequency_hz": 5e6} if is_iq else {}),
-        }
-    )
+    np.testing.assert_array_equal(frame.samples, ROWS[0::2] - 1j * ROWS[1::2] if is_iq else ROWS)
+    iq_settings = {"sampling_frequency_hz": 5e6, "demodulation_frequency_hz": 5e6} if is_iq else {}
+    assert json.loads(header)["acquisition"] == pytest.approx({**SETTINGS, **iq_settings})
     assert frame.source == "verasonics-L7" and b"plane waves" in refusal
+
+
+@needs_octave
+@pytest.mark.skipif(not (JEROMQ.exists() and shutil.which("java")), reason="needs Java and JeroMQ")
+def test_the_verasonics_function_publishes_through_jeromq(rig):
+    endpoint, received = rig.endpoint(), []
+    subscription = Subscription(endpoint, None, [b"rf"], received.append)
+    subscription.start()
+    rig.stack.callback(subscription.close)
+    script = f"""javaaddpath('{JEROMQ}'); sonoedgeEndpoint = '{endpoint}';
+        while true, sonoedge_send(RData); pause(0.05); end"""
+    java_home = Path(shutil.which("java")).resolve().parents[1]
+    octave = rig.spawn(["env", f"JAVA_HOME={java_home}", *OCTAVE, WORKSPACE + script])
+    rig.until(lambda: len(received) > 1 or octave.poll() is not None)
+    first, second = map(decode_frame, received[:2])
+    np.testing.assert_array_equal(first.samples, ROWS)
+    assert first.acquisition.model_dump(include=SETTINGS) == pytest.approx(SETTINGS)
+    assert second.frame_id == first.frame_id + 1 and abs(first.timestamp_ns - time.time_ns()) < 1e12

@@ -134,7 +134,7 @@ def test_malformed_messages_are_counted_and_the_next_frame_is_served(rig, start,
 
     status = service.status(lambda status: status.results == 2)
     assert (status.received, status.malformed) == (303, 301) and "larger than" in status.last_malformed
-    ready, *lines = service.log.splitlines()
+    ready, *lines = (line for line in service.log.splitlines() if "INFO scanner" not in line)
     assert "ready" in ready and 0 < len(lines) <= LOG_BURST * (
         1 + (time.monotonic() - began_s) // LOG_PERIOD_S
     )
@@ -181,13 +181,15 @@ def test_a_long_build_then_ready_then_a_backend_that_throws(rig, start, frame, t
 
 def test_a_hung_backend_starves_the_watchdog_and_ends_the_process(rig, start, frame):
     manager = Manager(rig, f"@sonoedge-test-{time.time_ns()}")
-    service = start("hang_timeout_s = 3", faulty=True, env=manager.env)
+    service = start("hang_timeout_s = 4", faulty=True, env=manager.env).connect()
+    manager.drain()
     manager.read_until("WATCHDOG=1")
     service.start_scanner().scanner.send(frame(0, "hang"))
     rig.until((rig.folder / "hanging").exists)
     manager.drain()
+    service.status(lambda status: "one frame has taken" in str(status.problems))
     assert service.process.wait(rig.patience_s) == 1
-    assert manager.drain() == ["STOPPING=1"] and "hung for 3 s" in service.log
+    assert manager.drain() == ["STOPPING=1"] and "hung for 4 s" in service.log
 
 
 @pytest.mark.parametrize("moment", ["building", "hung"])

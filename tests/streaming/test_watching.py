@@ -28,7 +28,7 @@ RESULT = Result(
     image=np.full(BLOCK.shape, 100 / 255, np.float32),
     das=np.full(BLOCK.shape, 200 / 255, np.float32),
     mask=BLOCK,
-    uncertainty=0.05 * BLOCK.astype(np.float32),
+    uncertainty=0.03 * BLOCK.astype(np.float32),
 )
 REJECTED = Result(0, 0, "rejected", (Reason("blank", "The frame is blank."),), "cpu", "b")
 
@@ -65,14 +65,11 @@ def browser(rig):
 
     options = webdriver.ChromeOptions()
     options.binary_location = chromium
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
-    for flag in [
-        *flags.split(),
-        "disable-sync",
-        "window-size=1280,800",
-        *["no-sandbox"] * (os.geteuid() == 0),
-    ]:
+    offline = ["disable-background-networking", "disable-component-update", "disable-sync", "disable-quic"]
+    for flag in ["headless", "disable-gpu", "no-first-run", "window-size=1280,800", *offline]:
         options.add_argument(f"--{flag}")
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
     options.add_experimental_option("prefs", {"download.default_directory": str(rig.folder)})
     options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
     with webdriver.Chrome(options, webdriver.ChromeService(chromedriver)) as driver:
@@ -130,9 +127,7 @@ def test_the_page(rig, browser):
     for name in ("show-mask", "show-uncertainty"):
         browser.find_element("id", name).click()
     pixels = screen()
-    assert extent(
-        inside & (pixels[..., 0] - pixels[..., 1] > 5) | inside & (pixels[..., 0] - pixels[..., 2] > 60)
-    ) == pytest.approx(block, abs=14)
+    assert extent(inside & (pixels[..., 0] - pixels[..., 1] > 50)) == pytest.approx(block, abs=6)
 
     browser.find_element("id", "snapshot").click()
     (saved,) = rig.until(lambda: list(rig.folder.glob(f"sonoedge-*-frame-{held}.png")))
@@ -189,7 +184,7 @@ def test_openigtlink_has_the_right_spacing_and_blanks_what_is_not_live(rig):
         mask = rig.until(lambda: (message := newest("mask")).image.any() and message)
         np.testing.assert_array_equal(mask.image, BLOCK[None])
         corners_mm = mask.ijk_to_world_matrix @ np.array([[0, 0, 0, 1], [40, 100, 0, 1]]).T
-        assert corners_mm[:3].T == pytest.approx(np.array([[-20, 5, 0], [20, 25, 0]]), abs=1e-4)
+        assert pytest.approx(np.array([[-20, 5, 0], [20, 25, 0]]), abs=1e-4) == corners_mm[:3].T
         rig.until(lambda: np.array_equal(newest("image").image[0], RESULT.image))
         rig.until(lambda: "MWUR 0.0123" in newest("verdict").string)
         source.result = ending

@@ -59,7 +59,7 @@ def test_install_twice_then_uninstall_then_purge(tmp_path):
     (state / "recording").touch()
     install()
     assert load_config(config).threads == 2
-    (uid,) = re.findall(r"^sonoedge:x:(\d+):.*nologin$", (root / "etc/passwd").read_text(), re.MULTILINE)
+    (uid,) = re.findall(r"^sonoedge:.:(\d+):.*nologin$", (root / "etc/passwd").read_text(), re.MULTILINE)
     assert (state.stat().st_uid, state.stat().st_mode & 0o777) == (int(uid), 0o700)
     assert "video:x:44:sonoedge\n" in (root / "etc/group").read_text()
     assert "include-system-site-packages = true" in (root / "opt/sonoedge/venv/pyvenv.cfg").read_text()
