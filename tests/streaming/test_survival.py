@@ -17,6 +17,7 @@ import pytest
 import zmq
 
 from sonoedge.edge.backends import gpu_present
+from sonoedge.edge.backends.cache import cached
 from sonoedge.streaming import ResultSubscriber, codec
 from sonoedge.streaming.intake import LOG_BURST, LOG_PERIOD_S
 
@@ -248,6 +249,17 @@ def test_a_corrupt_bundle_is_never_ready(rig, start, bundles):
     service = start(bundle=corrupt)
     assert service.process.wait(rig.patience_s) == 2
     assert service.log.startswith("error: ") and "known.npz" in service.log and "ready" not in service.log
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda stored: stored[:-1], lambda stored: stored[:-1] + b"?", lambda _: b""]
+)
+def test_a_corrupt_cached_engine_is_built_again(tmp_path, damage):
+    """The cache alone, since no engine can be loaded without a GPU."""
+    path = tmp_path / "network.engine"
+    assert cached(path, lambda: b"first") == cached(path, lambda: b"unasked") == b"first"
+    path.write_bytes(damage(path.read_bytes()))
+    assert cached(path, lambda: b"second") == cached(path, lambda: b"unasked") == b"second"
 
 
 @pytest.mark.skipif(gpu_present(), reason="needs a machine on which no GPU backend opens")
