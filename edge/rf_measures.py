@@ -144,15 +144,15 @@ def _energies_and_extremes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
     f32, columns = np.float32, values.shape[1]
     energy, at_top, at_bottom = np.zeros(columns, f32), np.zeros(columns, f32), np.zeros(columns, f32)
     top, bottom = values[0].copy(), values[0].copy()
-    for row in values:
+    for row in range(len(values)):
         for column in range(columns):
-            energy[column] += row[column] * row[column]
-            top[column] = max(top[column], row[column])
-            bottom[column] = min(bottom[column], row[column])
-    for row in values:
+            energy[column] += values[row, column] * values[row, column]
+            top[column] = max(top[column], values[row, column])
+            bottom[column] = min(bottom[column], values[row, column])
+    for row in range(len(values)):
         for column in range(columns):
-            at_top[column] += f32(row[column] == top[column])
-            at_bottom[column] += f32(row[column] == bottom[column])
+            at_top[column] += f32(values[row, column] == top[column])
+            at_bottom[column] += f32(values[row, column] == bottom[column])
     return energy, np.stack((top, -bottom)), np.stack((at_top, at_bottom))
 
 

@@ -19,6 +19,8 @@ SAMPLES_PER_PERIOD = 4
 # A point can fall between rows further apart than this, so a taller pixel averages several rows.
 _TALLEST_ROW_WAVELENGTHS = 0.8
 MAX_DEPTH_WAVELENGTHS = 4096
+_VECTOR_ROWS = 32
+_WHOLE_VECTORS = 2**32 - _VECTOR_ROWS
 
 
 class Window(NamedTuple):
@@ -159,24 +161,27 @@ def _delay_and_sum(
     index = np.empty(rows, np.int32)
     fraction, sine, real, imag = np.empty((4, rows), f32)
     before, after = np.empty(rows, np.complex64), np.empty(rows, np.complex64)
-    # Depth per unit of sideways distance at which each window starts, for elements to the left and right.
-    onset = np.full((2, len(windows)), f32(1e9))
-    for w in range(len(windows)):
-        for side in range(2):
-            reach = (2 * side - 1) * windows[w, 0] + windows[w, 1] + windows[w, 2] / 2
-            if reach > 0:
-                onset[side, w] = math.sqrt(1 - reach * reach) / reach
-    row_step = (row_z[-1] - row_z[0]) / (rows - 1)
-    first_row = np.empty(len(windows), u32)
+    # Depth per unit of sideways distance at which each window starts and ends, for elements on each side.
+    cotangent = np.full((2, len(windows), 2), f32(1e9))
+    for side, w, end in np.ndindex(cotangent.shape):
+        reach = (2 * side - 1) * windows[w, 0] + (1 - 2 * end) * (windows[w, 1] + windows[w, 2] / 2)
+        if reach > 1e-6:
+            cotangent[side, w, end] = math.sqrt(1 - reach * reach) / reach
+    rows_per_z = (rows - 1) / (row_z[-1] - row_z[0])
+    span = np.empty((len(windows), 2), u32)
 
     for element in range(len(element_x)):
         signal = analytic[element]
         for column in range(start, stop):
             dx = element_x[element] - column_x[column]
+            top = rows
             for w in range(len(windows)):
-                row = (abs(dx) * onset[int(dx > 0), w] - row_z[0]) / row_step - 1
-                first_row[w] = u32(min(max(row, 0), rows)) & u32(0xFFFFFFF0) if row < rows else rows
-            top = first_row.min()
+                near = (abs(dx) * cotangent[int(dx > 0), w, 0] - row_z[0]) * rows_per_z - 1
+                far = (max(abs(dx), 0.01) * cotangent[int(dx > 0), w, 1] - row_z[0]) * rows_per_z + 2
+                # Widened to whole vectors, which is cheaper than a loop's scalar tail.
+                span[w, 0] = u32(max(near, 0)) & _WHOLE_VECTORS if near < rows else rows
+                span[w, 1] = min(u32(min(max(far, 0), rows) + _VECTOR_ROWS - 1) & _WHOLE_VECTORS, rows)
+                top = min(top, span[w, 0])
             offset = column_x[column] * sin_angle - first_path
             for r in range(top, rows):
                 distance = np.sqrt(dx * dx + row_z[r] * row_z[r])
@@ -200,10 +205,9 @@ def _delay_and_sum(
                 imag[r] = a * sin + b * cos
             for w in range(len(windows)):
                 center, half_width, slope = windows[w, 0], windows[w, 1], f32(1) / windows[w, 2]
-                real_sum, imag_sum, power = sums[column, w, 0], sums[column, w, 1], incoherent[column]
-                for r in range(first_row[w], rows):
+                for r in range(span[w, 0], span[w, 1]):
                     weight = min(max((half_width - abs(sine[r] - center)) * slope + f32(0.5), f32(0)), f32(1))
-                    real_sum[r] += weight * real[r]
-                    imag_sum[r] += weight * imag[r]
+                    sums[column, w, 0, r] += weight * real[r]
+                    sums[column, w, 1, r] += weight * imag[r]
                     if w == 0:
-                        power[r] += weight * weight * (real[r] * real[r] + imag[r] * imag[r])
+                        incoherent[column, r] += weight * weight * (real[r] * real[r] + imag[r] * imag[r])

@@ -44,27 +44,27 @@ def _centre_and_scale(values: np.ndarray, is_iq: bool) -> None:
     # Measured from the first row, so that a stuck element becomes exactly zero.
     first = live[0].copy()
     total, top, bottom = np.zeros(columns, np.float32), first.copy(), first.copy()
-    for row in live:
+    for row in range(len(live)):
         for column in range(columns):
-            total[column] += row[column] - first[column]
-            top[column] = max(top[column], row[column])
-            bottom[column] = min(bottom[column], row[column])
+            total[column] += live[row, column] - first[column]
+            top[column] = max(top[column], live[row, column])
+            bottom[column] = min(bottom[column], live[row, column])
     offset = first + total / np.float32(len(live))
     if is_iq:
         # In IQ, zero frequency is the middle of the echoes' band: a mean that chance explains is signal.
         scatter, shift = np.zeros(columns), 0.0
-        for row in live:
+        for row in range(len(live)):
             for column in range(columns):
-                scatter[column] += np.float64(row[column] - offset[column]) ** 2
+                scatter[column] += np.float64(live[row, column] - offset[column]) ** 2
         for column in range(columns):
             shift += np.float64(offset[column]) ** 2 * (top[column] > bottom[column])
         if shift * len(live) ** 2 < _BEYOND_CHANCE * scatter.sum():
             for column in range(columns):
                 offset[column] *= top[column] == bottom[column]
     scale = np.float32(1 / max((top - offset).max(), (offset - bottom).max(), 1e-37))
-    for row in live:
+    for row in range(len(live)):
         for column in range(columns):
-            row[column] = (row[column] - offset[column]) * scale
+            live[row, column] = (live[row, column] - offset[column]) * scale
     values[:start] = 0
     values[stop:] = 0
 
