@@ -80,6 +80,7 @@ def rf_faults(measures: RfMeasures, acquisition: Acquisition) -> list[Reason]:
             f"{measures.clipped_samples:.2%} of the samples, with {measures.clipped_energy:.0%} of the energy, are "
             "clipped. Lower the receive gain or the transmit voltage.",
         )
+    incoherent = measures.coherence < LOWEST_COHERENCE
     lowest, highest = CENTER_RATIO_RANGE
     # Echoes outside the stated band would otherwise pass for noise, or for no echo at all.
     if measures.peak_over_noise_db > DISTINCT_PEAK_DB and (
@@ -91,7 +92,7 @@ def rf_faults(measures: RfMeasures, acquisition: Acquisition) -> list[Reason]:
             f"The echoes lie around {measures.center_ratio * center_mhz:.3g} MHz, and the stated centre is "
             f"{center_mhz:.3g} MHz. Check center_frequency_hz and sampling_frequency_hz.",
         )
-    elif measures.best_snr_db < NO_ECHO_SNR_DB:
+    elif (measures.snr_db if incoherent else measures.best_snr_db) < NO_ECHO_SNR_DB:
         fault(
             "no_echo",
             "There is noise but no echo. Put the probe on the target with gel, and check that it transmits.",
@@ -102,7 +103,7 @@ def rf_faults(measures: RfMeasures, acquisition: Acquisition) -> list[Reason]:
             f"Over half of the depth, signal-to-noise is {measures.snr_db:.0f} dB or less, and {LOWEST_SNR_DB:.0f} dB "
             "is needed. Check the contact, raise the transmit voltage, or image less deep.",
         )
-    elif measures.coherence < LOWEST_COHERENCE:
+    elif incoherent:
         fault(
             "incoherent_channels",
             "Neighbouring elements hear nothing in common: there is only noise, or the channels are out of order. "

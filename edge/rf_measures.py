@@ -18,6 +18,8 @@ _TILE_ELEMENTS = 16
 # The transmit pulse rings in the receiver, and may touch the rails, for about this long.
 _RING_DOWN_PERIODS = 12
 _QUIET_SHARE = 0.08
+# Under this share of the centre frequency lies the amplifiers' drift, which the front end removes.
+_SLOW_DRIFT_RATIO = 0.12
 # Elements' offsets and gains differ, so a rail is not quite the same value on each.
 _RAIL_OF_PEAK = 0.8
 SNR_RANGE_DB = (-20.0, 80.0)
@@ -101,7 +103,8 @@ def measure(
     stretches = conditioned[blocks.starts[:, None] + np.arange(len(blocks.taper))]
     stretches *= blocks.taper
     transform = scipy.fft.fft if np.iscomplexobj(conditioned) else scipy.fft.rfft
-    power, tiles = _spectra(np.asarray(transform(stretches, axis=1)), blocks.in_band, _TILE_ELEMENTS)
+    spectra = np.asarray(transform(stretches, axis=1))
+    power, tiles = _spectra(spectra, blocks.in_band, _TILE_ELEMENTS)
     total = power.sum(axis=1)
     # A stretch that is blank, or silent but for rounding, says nothing about noise.
     live = total >= 1e-6 * total.max()
@@ -112,9 +115,13 @@ def measure(
     # Noise is taken to be white, at the level of the quietest frequencies.
     quiet = np.argsort(shapes.sum(axis=0))[: math.ceil(_QUIET_SHARE * power.shape[1])]
     noise = power[:, quiet].mean(axis=1)
+    if blocks.in_band.mean() > 1 - 2 * _QUIET_SHARE:
+        quiet_tiles = _spectra(spectra, np.isin(np.arange(power.shape[1]), quiet), _TILE_ELEMENTS)[1]
+        noise *= 1 - _echo_share(quiet_tiles[live], tiles[live])
     snr = power[:, blocks.in_band].mean(axis=1) / noise - 1
     snr_db = 10 * np.log10(snr.clip(*(10 ** (limit / 10) for limit in SNR_RANGE_DB)))
     echo = np.maximum(shapes - 1.2 * shapes[:, quiet].mean(axis=1, keepdims=True), _TINY).sum(axis=0)
+    echo[blocks.ratio < _SLOW_DRIFT_RATIO] = 0
     echo /= echo.sum()
     return RfMeasures(
         element_db,
@@ -127,6 +134,16 @@ def measure(
         float(echo @ blocks.ratio),
         float(echo[~blocks.in_band].sum()),
     )
+
+
+def _echo_share(quiet_tiles: np.ndarray, tiles: np.ndarray) -> Float[np.ndarray, " blocks"]:
+    """In a tightly sampled record even the quietest frequencies hold echo: as much as they share its coherence."""
+    strength = np.hypot(tiles[..., 0], tiles[..., 1]) + _TINY
+    along = (quiet_tiles[..., :2] * tiles[..., :2]).sum(axis=-1) / strength
+    quiet_coherence = along.sum(axis=1) / (quiet_tiles[..., 2].sum(axis=1) + _TINY)
+    coherence = strength.sum(axis=1) / (tiles[..., 2].sum(axis=1) + _TINY)
+    # The floor keeps chance from passing for echo where there is little coherence to share.
+    return np.minimum(quiet_coherence / np.maximum(coherence, 0.2), 0.95)
 
 
 def _coherence(tiles: np.ndarray) -> float:
