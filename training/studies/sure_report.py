@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.ndimage
 import scipy.stats
+from matplotlib.colors import SymLogNorm
 from matplotlib.figure import Figure
 
 from .report import Report, new_figure
@@ -147,11 +148,12 @@ def _maps(rates: Sequence[Outcome]) -> Figure:
             axes.set_title(f"{outcome.case.rate}x, {title}")
         # One pixel's estimate is mostly noise.
         errors = scipy.ndimage.uniform_filter([maps.error, *maps.estimates[[_PLAIN, _BEST]]], (1, 5, 5))
-        limit = np.percentile(errors[0], 99.5)
+        limit = float(errors[0].max())
+        colours = SymLogNorm(limit / 100, vmin=-limit, vmax=limit)
         for axes, title, error in zip(
             row[2:], ("true error", ESTIMATORS[_PLAIN], ESTIMATORS[_BEST]), errors, strict=True
         ):
-            axes.imshow(error, "RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
+            axes.imshow(error, "RdBu_r", norm=colours, aspect="auto")
             axes.set_title(title)
         figure.colorbar(row[-1].images[0], label="squared error, mean of 5 x 5")
         for axes in row:
