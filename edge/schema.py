@@ -1,7 +1,7 @@
 """The base of every settings object that comes from a file or a message."""
 
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import tomli
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -15,6 +15,10 @@ class Schema(BaseModel):
     """Immutable and hashable. An unknown key is refused, so that a misspelt one cannot become a default."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    if TYPE_CHECKING:  # pydantic adds it to frozen models, where a type checker does not look
+
+        def __hash__(self) -> int: ...
 
     @classmethod
     def parse(cls: type[SchemaT], values: Any, origin: str) -> SchemaT:
