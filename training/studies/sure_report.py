@@ -147,9 +147,11 @@ def _maps(rates: Sequence[Outcome]) -> Figure:
             axes.imshow(20 * np.log10(image + 1e-6), "gray", vmin=-60, vmax=0, aspect="auto")
             axes.set_title(f"{outcome.case.rate}x, {title}")
         # One pixel's estimate is mostly noise.
-        errors = scipy.ndimage.uniform_filter([maps.error, *maps.estimates[[_PLAIN, _BEST]]], (1, 5, 5))
+        errors = [
+            scipy.ndimage.uniform_filter(each, 5) for each in (maps.error, *maps.estimates[[_PLAIN, _BEST]])
+        ]
         limit = float(errors[0].max())
-        colours = SymLogNorm(limit / 100, vmin=-limit, vmax=limit)
+        colours = SymLogNorm(10 ** np.round(np.log10(limit / 100)), vmin=-limit, vmax=limit)
         for axes, title, error in zip(
             row[2:], ("true error", ESTIMATORS[_PLAIN], ESTIMATORS[_BEST]), errors, strict=True
         ):

@@ -67,7 +67,7 @@ def run_trial(
     truth = full_image(operator).numpy()
     energy, error = np.sum(np.abs(truth) ** 2), np.abs(left_out.estimate - truth) ** 2
     residuals = np.stack([measured.zero_filled.numpy(), measured.compensated.numpy()]) - truth
-    real = residuals.real.reshape(2, -1)
+    real = np.real(residuals).reshape(2, -1)
     trial = Trials(
         energy=energy,
         input_errors=np.sum(np.abs(residuals) ** 2, axis=(1, 2)),
