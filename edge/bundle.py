@@ -3,7 +3,6 @@
 import hashlib
 import io
 import json
-import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -61,13 +60,13 @@ class Manifest(Schema):
     seed: int = Field(ge=0, lt=2**64)
     spread: Spread = Spread()
     dropouts: tuple[Dropout, ...] = Field(min_length=1)
-    parity: dict[Precision, Parity] = {}
+    parity: dict[Precision, Parity] = Field(default_factory=dict)
     """The precisions that export accepted, with what it measured."""
     seed_parity: Parity | None = None
     keeps_seed: bool = False
     """MWUR moves too much with the seed for any other masks to be used."""
-    int8_ranges: dict[str, tuple[float, float]] = {}
-    files: dict[str, str] = {}
+    int8_ranges: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    files: dict[str, str] = Field(default_factory=dict)
     """SHA-256 by file name."""
 
 
@@ -148,16 +147,14 @@ class Bundle:
         files = {name: self.read(name) for name in (NETWORK, KNOWN_FRAMES)}
         files[CALIBRATION] = calibration.model_dump_json(indent=1).encode()
         with staged(out) as folder:
-            for picture in self.path.glob("*.png"):
-                shutil.copyfile(picture, folder / picture.name)
             write_bundle(folder, self.manifest, files)
         return Bundle.load(out)
 
     def _check_belongs(self, calibration: Calibration) -> None:
         if calibration.fingerprint != self.fingerprint:
             raise InputError(
-                f"the calibration was made for other weights, dropout rates, passes or front end than those of "
-                f"{self.manifest.name}. Run `sonoedge calibrate` on this bundle."
+                "the calibration was made for other weights, dropout rates, passes or front end than "
+                f"those of {self.manifest.name}. Run `sonoedge calibrate` on this bundle."
             )
 
 
@@ -183,7 +180,7 @@ def write_bundle(folder: Path, manifest: Manifest, files: dict[str, bytes]) -> B
 
 def check_replaceable(out: Path) -> None:
     """Only a bundle may be replaced, and only one that holds no files of the user's."""
-    ours = {MANIFEST, NETWORK, KNOWN_FRAMES, CALIBRATION, "preview.png"}
+    ours = {MANIFEST, NETWORK, KNOWN_FRAMES, CALIBRATION}
     if out.exists() and (not out.is_dir() or not {file.name for file in out.iterdir()} <= ours):
         raise InputError(f"{out} exists and holds files that are no part of a bundle. Choose another folder.")
 

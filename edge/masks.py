@@ -59,9 +59,8 @@ def draw_mask(
     threshold: int,
     positions: UInt32[np.ndarray, " values"],
     mask: UInt8[np.ndarray, " values"],
-    kept: int,
 ) -> None:
-    """`kept` or 0 for each value. `positions` lets a backend draw straight into its own memory layout."""
+    """1 where the value is kept. `positions` lets a backend draw straight into its own memory layout."""
     # kernels.cu repeats this hash. Each cast keeps numba in 32-bit lanes.
     u32 = np.uint32
     offset, flip, lowest = key[0], key[1], u32(threshold)
@@ -70,7 +69,7 @@ def draw_mask(
         x = u32(u32(x ^ (x >> u32(16))) * u32(0x21F0AAAD))
         x = u32(x ^ flip)
         x = u32(u32(x ^ (x >> u32(15))) * u32(0x735A2D97))
-        mask[i] = kept if x >= lowest else 0
+        mask[i] = x >= lowest
 
 
 def draw_masks(
@@ -83,5 +82,5 @@ def draw_masks(
         positions = dropout.positions().ravel()
         masks[mask_name(index)] = drawn = np.empty((passes, *dropout.shape), np.uint8)
         for key, mask in zip(keys, drawn, strict=True):
-            draw_mask(key, dropout.threshold, positions, mask.ravel(), 1)
+            draw_mask(key, dropout.threshold, positions, mask.ravel())
     return masks

@@ -18,6 +18,12 @@ from ..edge.masks import Dropout
 _ELEMENT_WISE = (functional.dropout, torch.dropout)
 _BY_CHANNEL = (functional.dropout1d, functional.dropout2d, functional.dropout3d, torch.feature_dropout)
 _SIGNATURE = inspect.signature(functional.dropout)
+PREPROCESSING, TOP = "preprocess", "forward"
+"""The names given to code that runs outside every layer."""
+
+
+def in_words(layer: str) -> str:
+    return {PREPROCESSING: "the preprocessing", TOP: "the model's forward"}.get(layer, f"layer {layer}")
 
 
 @contextmanager
@@ -37,7 +43,7 @@ def sampling_mode(model: nn.Module) -> Iterator[None]:
 @contextmanager
 def layer_names(model: nn.Module) -> Iterator[Callable[[], str]]:
     """A function that names the layer which is running at that moment."""
-    running = ["forward"]
+    running = [TOP]
     with ExitStack() as hooks:
         for name, module in model.named_modules():
             if name:
@@ -47,7 +53,7 @@ def layer_names(model: nn.Module) -> Iterator[Callable[[], str]]:
 
 
 class MaskedDropout(TorchFunctionMode):
-    """Replaces the n-th dropout that runs by the n-th mask. Without masks, it only takes note of the dropouts."""
+    """Replaces the n-th dropout that runs by the n-th mask. Without masks, it only notes the dropouts."""
 
     def __init__(
         self, layer: Callable[[], str], rates: Mapping[str, float], masks: Sequence[Tensor] | None = None
@@ -72,7 +78,7 @@ class MaskedDropout(TorchFunctionMode):
             return values
         if values.ndim < 2 or values.shape[0] != 1 or not 0 < rate < 1:
             raise InputError(
-                f"the dropout in {self.layer()} needs a rate under 1 and the batch as its first axis; "
+                f"the dropout in {in_words(self.layer())} needs a rate under 1 and the batch as its first axis; "
                 f"it has rate {rate:g} and input {list(values.shape)} at batch 1."
             )
         own = values.shape[1:] if func in _ELEMENT_WISE else (values.shape[1], *[1] * (values.ndim - 2))

@@ -1,14 +1,13 @@
 """The steps of an export, in order."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from torch import nn
 
 from ..edge.acquisition import Frame
-from ..edge.backends.cpu import has_int8_dot_product
 from ..edge.backends.graph import Graph
-from ..edge.backends.parity import MWUR_LIMIT, Outcome, breach, measure_parity
+from ..edge.backends.parity import Outcome
 from ..edge.bundle import (
     KNOWN_FRAMES,
     NETWORK,
@@ -22,13 +21,17 @@ from ..edge.bundle import (
     staged,
     write_bundle,
 )
-from ..edge.errors import CheckFailed, InputError
+from ..edge.calibration import Calibration
+from ..edge.errors import InputError
+from ..edge.front_ends.beamforming import image_depth_m
 from ..edge.front_ends.plan import input_shape
 from ..edge.front_ends.spec import FrontEndSpec
 from ..edge.masks import draw_masks
 from . import checks
+from .expected import Expected, check_expected
 from .frames import Case, simulated_frames
-from .network import Network
+from .network import OUTPUTS, Network
+from .precisions import check_verdicts, with_parity
 from .rewrites import rewrite
 from .trace import trace
 
@@ -36,7 +39,6 @@ KNOWN_FRAME_COUNT = 2
 SAMPLE_CHECKED_EXAMPLES = 4
 # With fewer examples than this, simulated frames make up the number. INT8 takes its ranges from half of them.
 PARITY_FRAMES: dict[Precision, int] = {"float32": 4, "float16": 4, "int8": 32}
-FLOAT16_MWUR_LIMIT = 0.01
 
 
 def export_bundle(
@@ -44,14 +46,17 @@ def export_bundle(
     out: Path | str,
     front_end: FrontEndSpec,
     *,
+    name: str | None = None,
     examples: Sequence[Frame] = (),
+    expected: Expected | None = None,
     passes: int = 10,
     seed: int = 0,
     spread: Spread = Spread(),  # noqa: B008  (immutable)
     precision: Precision = "float16",
+    calibration: Calibration | None = None,
     report: Callable[[str], None] = lambda line: None,
 ) -> Bundle:
-    """Check the network and write it to `out`, replacing a bundle that is there. On failure nothing is written.
+    """Check the network and write it to `out`, in place of any bundle there. A failure writes nothing.
 
     `precision` is the lowest that the bundle may be served in. No sample of `examples` enters the bundle.
     """
@@ -70,26 +75,33 @@ def export_bundle(
         "spread": spread,
         "dropouts": dropouts,
     }
-    manifest = Manifest.parse({"name": out.resolve().name, **settings}, "export")
-    graph = rewrite(trace(network, cases[0].front_end.network_input, dropouts), passes)
+    manifest = Manifest.parse({"name": name or out.resolve().name, **settings}, "export")
+    for line in _describe(manifest, network, cases[0]):
+        report(line)
+    stored = rewrite(trace(network, cases[0].front_end.network_input, dropouts), passes).to_onnx(
+        with_shapes=True
+    )
+    graph = Graph.from_onnx(stored)
 
     masks = draw_masks(dropouts, passes, seed)
     compared = given[:SAMPLE_CHECKED_EXAMPLES] + simulated[:KNOWN_FRAME_COUNT]
     references = [checks.Reference.of(case, network, masks, spread) for case in compared]
     checks.check_outputs(network, references, manifest)
     worst = checks.check_samples(graph, manifest, references, masks)
-    report(f"float32: all {passes} passes of {len(references)} frames are within {worst:.1g} of PyTorch")
-    manifest = _with_parity(graph, manifest, precision, cases, report)
+    report(f"float32: all {passes} passes of {len(references)} frames are within {worst:.1g} of PyTorch's")
+    if expected:
+        worst = check_expected(expected, network, references[:-KNOWN_FRAME_COUNT])
+        report(f"expected: the image is within {worst:.1g} MAE of yours")
+    manifest = with_parity(graph, manifest, precision, cases, report)
 
-    known = [
-        KnownFrame(
-            each.case.frame, *Outcome.of(each.outputs)[:2], each.outputs.das, Outcome.of(each.outputs).mwur
-        )
-        for each in references[-KNOWN_FRAME_COUNT:]
-    ]
-    files = {NETWORK: graph.to_onnx(with_shapes=True), KNOWN_FRAMES: pack_known_frames(known)}
+    known = []
+    for reference in references[-KNOWN_FRAME_COUNT:]:
+        image, probability, mwur = Outcome.of(reference.outputs)
+        known.append(KnownFrame(reference.case.frame, image, probability, reference.outputs.das, mwur))
     with staged(out) as folder:
-        write_bundle(folder, manifest, files)
+        bundle = write_bundle(folder, manifest, {NETWORK: stored, KNOWN_FRAMES: pack_known_frames(known)})
+        if calibration:
+            check_verdicts(graph, bundle.save_calibration(calibration, folder), cases, report)
     return Bundle.load(out)
 
 
@@ -105,40 +117,20 @@ def _with_output_shape(spec: FrontEndSpec, network: Network, examples: Sequence[
     return fitted
 
 
-def _with_parity(
-    graph: Graph, manifest: Manifest, lowest: Precision, cases: Sequence[Case], report: Callable[[str], None]
-) -> Manifest:
-    def outcomes(precision: Precision, cases: Sequence[Case], manifest: Manifest) -> list[Outcome]:
-        return list(map(Outcome.of, checks.run_cases(graph, manifest, precision, cases)))
-
-    exact = outcomes("float32", cases, manifest)
-    reseeded = outcomes("float32", cases, manifest.model_copy(update={"seed": manifest.seed ^ 1}))
-    seed_parity = measure_parity(zip(reseeded, exact, strict=True))
-    keeps_seed = seed_parity.mwur > MWUR_LIMIT
-    report(
-        f"another seed moves MWUR by up to {seed_parity.mwur:.2%}" + keeps_seed * ", so the masks stay fixed"
+def _describe(manifest: Manifest, network: Network, case: Case) -> Iterator[str]:
+    spec, (samples, elements) = manifest.front_end, case.frame.samples.shape
+    acquisition = case.frame.acquisition
+    near_m, far_m = image_depth_m(acquisition, samples)
+    yield f"input: `{spec.kind}`, {list(input_shape(spec))}" + ", then your preprocessing" * bool(
+        network.preprocess
     )
-
-    parity = {}
-    for precision in {"float32": (), "float16": ("float16",), "int8": ("float16", "int8")}[lowest]:
-        unseen, limit = slice(None), FLOAT16_MWUR_LIMIT
-        if precision == "int8":
-            if not has_int8_dot_product():
-                raise InputError("this CPU cannot run INT8, so it cannot check it. Export on one with VNNI.")
-            ranges = checks.int8_ranges(graph, manifest, cases[::2])
-            manifest, unseen, limit = (
-                manifest.model_copy(update={"int8_ranges": ranges}),
-                slice(1, None, 2),
-                MWUR_LIMIT,
-            )
-        found = measure_parity(zip(outcomes(precision, cases[unseen], manifest), exact[unseen], strict=True))
-        if problem := breach(found, limit):
-            higher = "float32" if precision == "float16" else "float16"
-            raise CheckFailed(f"in {precision}, {problem}. Export with --precision {higher}.")
-        report(
-            f"{precision}: MWUR within {found.mwur:.2%}, image within {found.image_mae:.1g} on {found.frames} frames"
+    if spec.trained_on:
+        yield (
+            f"takes: {samples} samples at {acquisition.sampling_frequency_hz / 1e6:g} MHz from {elements} elements, "
+            f"pulse {acquisition.center_frequency_hz / 1e6:g} MHz; the image is {near_m * 1e3:.1f} to "
+            f"{far_m * 1e3:.1f} mm deep (--depth-m)"
         )
-        parity[precision] = found
-    return manifest.model_copy(
-        update={"parity": parity, "seed_parity": seed_parity, "keeps_seed": keeps_seed}
-    )
+    names = (name + " (sigmoid added)" * (name in network.logits) for name in network.outputs or OUTPUTS)
+    yield f"outputs: {', '.join(names)}; each {list(spec.image_shape)}"
+    for dropout in manifest.dropouts:
+        yield f"dropout: {dropout.rate:g} in {dropout.layer}, masks {[manifest.passes, *dropout.shape]}"

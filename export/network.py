@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ..edge.errors import InputError, SonoedgeError
 from ..edge.masks import Dropout
-from .dropouts import MaskedDropout, layer_names, sampling_mode
+from .dropouts import PREPROCESSING, MaskedDropout, in_words, layer_names, sampling_mode
 
 OUTPUTS = ("image", "mask")
 
@@ -22,11 +22,17 @@ class Network:
     preprocess: Callable[[Tensor], Tensor] | None = None
     """From the front end's [1, channels, rows, columns] to the model's input."""
     outputs: tuple[str, ...] | None = None
-    """What the model returns, in its order, if not image and mask. Outputs of other names are left out."""
+    """What the model returns, in its order, if not image and mask. Other names are left out."""
     logits: tuple[str, ...] = ()
     """The outputs that still need a sigmoid."""
     rates: Mapping[str, float] = field(default_factory=dict)
     """Dropout rates in place of the model's own, by a pattern of the layer's name. The last match wins."""
+
+    def __post_init__(self) -> None:
+        if self.outputs and any(self.outputs.count(name) != 1 for name in OUTPUTS):
+            raise InputError(f"--outputs must name image and mask once each; got {','.join(self.outputs)}.")
+        if not set(self.logits) <= set(OUTPUTS):
+            raise InputError(f"--logits takes image, mask or both; got {','.join(self.logits)}.")
 
     def _modules(self) -> nn.Module:
         return self.preprocess if isinstance(self.preprocess, nn.Module) else nn.Identity()
@@ -37,9 +43,9 @@ class Network:
         masks: Sequence[Tensor] | None = None,
         on_start: Callable[[Callable[[], str]], None] | None = None,
     ) -> tuple[tuple[Tensor, Tensor], MaskedDropout]:
-        """One pass at batch 1, as image and probability [1, depth, width]. Without masks, nothing is dropped."""
+        """One pass, as image and probability [1, depth, width]. Without masks, nothing is dropped."""
         with sampling_mode(self.model), sampling_mode(self._modules()), layer_names(self.model) as in_model:
-            stage = ["the preprocessing"]
+            stage = [PREPROCESSING]
 
             def layer() -> str:
                 return stage[0] if stage else in_model()
@@ -57,7 +63,7 @@ class Network:
             except Exception as error:  # The user's own code.
                 cause = (str(error).splitlines() or [""])[0]
                 raise InputError(
-                    f"{layer()} failed on the front end's output of shape {list(network_input.shape)}, with "
+                    f"{in_words(layer())} failed on the front end's output of shape {list(network_input.shape)}, with "
                     f"{type(error).__name__}: {cause.rstrip('.')}. Check --front-end and --preprocess."
                 ) from error
             return self._arranged(returned), dropout

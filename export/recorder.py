@@ -10,7 +10,7 @@ from torch import Tensor
 from ..edge.backends.graph import Graph, Operand, integers
 
 # A translation takes the recorder and the operator's arguments, and returns the name of each result.
-Translation = Callable[..., str | Sequence[str | None]]
+Translation = Callable[..., str | Sequence[str]]
 OPERATORS: dict[str, Translation] = {}
 
 
@@ -46,25 +46,25 @@ class Recorder:
     def record(self, operator: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
         results = [result] if isinstance(result, Tensor) else list(result)
         name = operator.overloadpacket.__name__
-        if not results[0].is_floating_point() and results[0].dtype != torch.bool:
-            raise Unsupported(f"{name} on {results[0].dtype}")
-        self.operator, self.shape, self.is_boolean = (
-            operator,
-            tuple(results[0].shape),
-            results[0].dtype == torch.bool,
-        )
-        names = OPERATORS[name](self, *args, **kwargs)
+        # A single number keeps one axis, along which it will differ between passes.
+        self.operator, self.shape = operator, tuple(results[0].shape) or (1,)
+        self.is_boolean = results[0].dtype == torch.bool
+        translated = self.is_boolean or results[0].is_floating_point()
+        names = OPERATORS[name](self, *args, **kwargs) if translated else []
         names = [names] if isinstance(names, str) else list(names)
         for index, tensor in enumerate(results):
             # A result with no translation, such as a pooling's indices, is refused only if it is used.
-            self.remember(tensor, (names[index] if index < len(names) else None) or f"?{name}")
+            self.remember(
+                tensor, names[index] if index < len(names) else f"?a {tensor.dtype} result of {name}"
+            )
 
     def operand(self, value: Tensor | float, *, boolean: bool = False) -> str:
         if not self.knows(value):
             return self.graph.name_of(self.constant(value).astype(np.bool_ if boolean else np.float32))
-        name = self._names[id(value)][1]
+        tensor, name = self._names[id(value)]
         if name.startswith("?"):
-            raise Unsupported(f"the further results of {name[1:]}")
+            raise Unsupported(name[1:])
+        name = name if tensor.ndim else self.reshaped(name, [1] * len(self.shape))
         if (self.graph.dtype(name) == np.bool_) != boolean:
             return self.graph.cast(name, np.bool_ if boolean else np.float32)
         return name

@@ -122,7 +122,7 @@ def _gelu(to: Recorder, values: Tensor, approximate: str = "none") -> str:
     else:
         cubic = to.emit("Add", values, to.emit("Mul", to.emit("Pow", values, 3), 0.044715))
         step = to.emit("Tanh", to.emit("Mul", cubic, math.sqrt(2 / math.pi)))
-    return to.emit("Mul", to.emit("Mul", values, 0.5), to.emit("Add", step, 1))
+    return to.emit("Mul", values, to.emit("Add", to.emit("Mul", step, 0.5), 0.5))
 
 
 @translates(*_REDUCTIONS)

@@ -14,6 +14,7 @@ from ..edge.backends.passes import PASS_OUTPUTS
 from ..edge.errors import InputError
 from ..edge.masks import Dropout, mask_name
 from . import layers, tensor_operators  # noqa: F401  (they fill OPERATORS)
+from .dropouts import in_words
 from .network import Network
 from .recorder import OPERATORS, Recorder, Unsupported
 
@@ -29,12 +30,12 @@ class _Tracer(TorchDispatchMode):
         super().__init__()
         self.recorder = recorder
         self.layer: Callable[[], str] = str
-        self._decompositions = torch.export.default_decompositions()
+        self._decompositions = torch.export.default_decompositions().materialize()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.overloadpacket.__name__
         if torch.Tag.nondeterministic_seeded in func.tags:
-            raise InputError(f"{self.layer()} {_ADVICE['random']} ({name}).")
+            raise InputError(f"{in_words(self.layer())} {_ADVICE['random']} ({name}).")
         if not any(map(self.recorder.knows, tree_leaves((args, kwargs)))) or name in layers.SHAPE_ONLY:
             return func(*args, **kwargs)
         try:
@@ -42,14 +43,14 @@ class _Tracer(TorchDispatchMode):
                 result = func(*args, **kwargs)
                 self.recorder.record(func, args, kwargs, result)
                 return result
-            if func in self._decompositions and name not in _ADVICE:
-                with self:
-                    if (result := self._decompositions[func](*args, **kwargs)) is not NotImplemented:
-                        return result
+            with self:  # PyTorch can write most other operators in terms of those that we know.
+                result = self._decompositions.get(func, func.decompose)(*args, **kwargs)
+            if result is not NotImplemented:
+                return result
             raise Unsupported(name)
         except Unsupported as what:
-            lacking = f"uses {what}, for which TensorRT has no operator that we can use. See docs/export.md"
-            raise InputError(f"{self.layer()} {_ADVICE.get(name, lacking)}.") from None
+            lacking = f"uses {what}, which we cannot run in TensorRT. docs/export.md lists what we can"
+            raise InputError(f"{in_words(self.layer())} {_ADVICE.get(name, lacking)}.") from None
 
 
 def trace(network: Network, network_input: np.ndarray, dropouts: Sequence[Dropout]) -> Graph:

@@ -25,20 +25,25 @@ def open_backend(
     name: BackendName | str = "auto",
     threads: int | None = None,
     *,
-    precision: "Precision | Literal['auto']" = "auto",
+    precision: "Precision | None" = None,
     masks: "MaskMode" = "fixed",
 ) -> "Backend":
-    """`auto` takes the CPU only where there is no GPU: a GPU that does not work is an error."""
+    """`auto` takes the CPU only where there is no GPU: a GPU that does not work is an error.
+
+    By default the precision is the lowest that export accepted: float16 on a GPU, INT8 on a CPU that has it.
+    """
     manifest = bundle.manifest
     if name not in BackendName.__args__:
         raise InputError(f"there is no backend {name!r}. Choose from {', '.join(BackendName.__args__)}.")
+    if threads is not None and threads < 1:
+        raise InputError(f"threads must be at least 1, not {threads}.")
     if masks not in ("fixed", "fresh"):
         raise InputError(f"masks must be fixed or fresh, not {masks!r}.")
     if masks == "fresh" and manifest.keeps_seed:
         raise InputError(
             f"the MWUR of {manifest.name} moves too much with the masks, so they must stay fixed."
         )
-    if precision not in ("auto", "float32", *manifest.parity):
+    if precision not in (None, "float32", *manifest.parity):
         raise InputError(
             f"{manifest.name} was not checked in {precision}. Export it with --precision {precision}."
         )

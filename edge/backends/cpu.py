@@ -2,7 +2,6 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from typing import Literal
 
 import numpy as np
 from jaxtyping import Float32, Shaped
@@ -14,7 +13,7 @@ from ..front_ends.plan import FrontEndPlan
 from ..masks import MaskMode, draw_mask, mask_keys, mask_name
 from .cpu_blocked import Blocked, channel_block
 from .cpu_int8 import Int8
-from .cpu_lowering import Layout, Lowering, MaskLayout, lower
+from .cpu_lowering import Layout, Lowering, lower
 from .cpu_session import session
 from .graph import INPUT, Graph
 from .interface import Backend, NetworkOutputs
@@ -51,18 +50,16 @@ class CpuNetwork:
         self._statistics = session(with_statistics(statistics, manifest.spread), 1)
 
         graph = fuse_upsampling(with_passes(graph, 1))
-        masks = {mask_name(i): MaskLayout(each.positions()[None]) for i, each in enumerate(manifest.dropouts)}
+        masks = {mask_name(i): each.positions()[None] for i, each in enumerate(manifest.dropouts)}
         lowering = Lowering(graph, graph.emptied(), masks)
         layouts: list[Layout] = [Int8(lowering, manifest.int8_ranges)] if precision == "int8" else []
         layouts += [Blocked(lowering, block)] if (block := channel_block()) else []
         once, each_pass = split(lower(lowering, layouts))
         self._shared_names = once.outputs
         self._once, self._each_pass = session(once, threads), session(each_pass, 1)
-        self._layouts = [
-            MaskLayout(np.ascontiguousarray(each.positions), each.kept) for each in masks.values()
-        ]
+        self._positions = list(masks.values())
         self._masks = [
-            {name: np.empty(each.positions.shape, np.uint8) for name, each in masks.items()}
+            {name: np.empty(each.shape, np.uint8) for name, each in masks.items()}
             for _ in range(manifest.passes)
         ]
         self._drawn_keys = np.empty(0)
@@ -94,9 +91,9 @@ class CpuNetwork:
         return list(map(np.asarray, self._statistics.run(None, self.samples)))
 
     def _draw(self, index: int, keys: np.ndarray) -> None:
-        parts = zip(keys, self._manifest.dropouts, self._layouts, self._masks[index].values(), strict=True)
-        for key, dropout, layout, mask in parts:
-            draw_mask(key, dropout.threshold, layout.positions.ravel(), mask.ravel(), layout.kept)
+        parts = zip(keys, self._manifest.dropouts, self._positions, self._masks[index].values(), strict=True)
+        for key, dropout, positions, mask in parts:
+            draw_mask(key, dropout.threshold, positions.ravel(), mask.ravel())
 
     def close(self) -> None:
         self._pool.shutdown()
@@ -106,9 +103,9 @@ class CpuBackend(Backend):
     name = "cpu"
 
     def __init__(
-        self, bundle: Bundle, precision: Precision | Literal["auto"], masks: MaskMode, threads: int | None
+        self, bundle: Bundle, precision: Precision | None, masks: MaskMode, threads: int | None
     ) -> None:
-        if precision == "auto":
+        if precision is None:
             precision = "int8" if "int8" in bundle.manifest.parity and has_int8_dot_product() else "float32"
         elif precision == "float16" or (precision == "int8" and not has_int8_dot_product()):
             raise InputError(f"this CPU has no instructions for {precision}. Choose float32.")

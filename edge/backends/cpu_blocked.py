@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 
-from .cpu_lowering import Convolution, Kernel, Layout, Lowering, MaskLayout
+from .cpu_lowering import Convolution, Kernel, Layout, Lowering
 from .cpu_session import session
 from .graph import INPUT, Graph, Node, integers
 
@@ -15,7 +15,7 @@ _ELEMENT_WISE = ("Relu", "LeakyRelu", "Elu", "Add", "Sub", "Mul")
 
 @cache
 def channel_block() -> int | None:
-    """The channels in one vector register, or None where ONNX Runtime has no blocked kernels, as on most Arm."""
+    """The channels in one vector register, or None where ONNX Runtime has no blocked kernels."""
     graph = Graph()
     packed = graph.add(_NCHWC + "ReorderInput", graph.add_input(INPUT, (1, 4, 1, 1)))
     graph.outputs = [graph.add("Size", packed, shape=(), dtype=np.int64)]
@@ -55,6 +55,8 @@ class Blocked(Layout):
         block, source, shape = self.block, convolution.node.inputs[0], self._shape(convolution.output)
         if source not in self.computed:
             return None  # ONNX Runtime computes it when it loads the graph.
+        if kernel.is_head and source in self.names and self._shape(source)[1] == block:
+            return self.head(convolution, kernel, self.names[source])
         weights, bias = self._filled(kernel.weights, 1), self._filled(kernel.bias, 0)
         weights, bias = weights.reshape(-1, *weights.shape[2:]), np.tile(bias, len(weights))
         if weights.shape[1] < block and source not in self.names:  # This kernel reads the plain layout.
@@ -84,11 +86,9 @@ class Blocked(Layout):
     def mask(self, name: str, mask: str, output: str) -> str | None:
         if name not in self.names:
             return None
-        positions = np.broadcast_to(self.lowering.masks[mask].positions, self.source.shapes[name])
+        positions = np.broadcast_to(self.lowering.masks[mask], self.source.shapes[name])
         positions = self._filled(positions, 1).reshape(-1, self.block, *positions.shape[2:])
-        self.lowering.arrange_mask(
-            mask, MaskLayout(positions.transpose(0, 2, 3, 1).reshape(self._shape(name)))
-        )
+        self.lowering.arrange_mask(mask, positions.transpose(0, 2, 3, 1).reshape(self._shape(name)))
         return self.graph.add("Mul", self.names[name], self.graph.cast(mask, np.float32))
 
     def other(self, node: Node) -> str | None:

@@ -12,6 +12,8 @@ import numpy as np
 
 from .graph import Graph, Node
 
+_WIDEST_HEAD = 4
+
 
 @dataclass(frozen=True, eq=False)
 class Convolution:
@@ -30,13 +32,19 @@ class Kernel:
     """An ordinary convolution that does the work of a Conv or of a ConvTranspose node."""
 
     weights: np.ndarray
-    """[phases, outputs, inputs, height, width]: a transposed convolution has one filter set per output phase."""
+    """[phases, outputs, inputs, height, width]: a transposed convolution has filters for each output phase."""
     bias: np.ndarray
     attributes: dict[str, object]
     size: tuple[int, ...]
     """Height and width of its own output."""
     pixels: tuple[np.ndarray, ...] | None = None
     """The phase, row and column in which each pixel of the node's output is found."""
+
+    @property
+    def is_head(self) -> bool:
+        phases, outputs, _, *taps = self.weights.shape
+        spaced = self.attributes.get("strides", [1, 1]) != [1, 1] or self.attributes["pads"] != [0] * 4
+        return phases * outputs <= _WIDEST_HEAD and taps == [1, 1] and not spaced
 
 
 def ordinary_kernel(graph: Graph, node: Node) -> Kernel | None:
@@ -67,20 +75,14 @@ def ordinary_kernel(graph: Graph, node: Node) -> Kernel | None:
     )
 
 
-@dataclass(frozen=True, eq=False)
-class MaskLayout:
-    positions: np.ndarray
-    """Where each value of the graph's input stands in PyTorch's layout of the mask."""
-    kept: int = 1
-
-
 @dataclass(eq=False)
 class Lowering:
-    """The graph being built. A tensor keeps its name in the plain layout, and gets a new one in each other."""
+    """The graph being built. A tensor keeps its name in the plain layout, and gets a new one in any other."""
 
     source: Graph
     graph: Graph
-    masks: dict[str, MaskLayout]
+    masks: dict[str, np.ndarray]
+    """For each value of each mask input, where it stands in PyTorch's layout of that mask."""
     homes: dict[str, "Layout"] = field(default_factory=dict)
     """The layout of each tensor that does not yet exist in the plain one."""
 
@@ -89,9 +91,8 @@ class Lowering:
             layout.unpack(name)
         return name
 
-    def arrange_mask(self, name: str, layout: MaskLayout) -> str:
-        self.masks[name], self.graph.shapes[name] = layout, layout.positions.shape
-        return name
+    def arrange_mask(self, name: str, positions: np.ndarray) -> None:
+        self.masks[name], self.graph.shapes[name] = np.ascontiguousarray(positions), positions.shape
 
 
 class Layout(ABC):
@@ -112,6 +113,25 @@ class Layout(ABC):
         indices, dtype = rows.astype(np.int32).ravel(), self.graph.dtype(name)
         gathered = self.graph.add("Gather", table, indices, shape=(rows.size, width), dtype=dtype)
         return self.graph.reshape(gathered, shape)
+
+    def head(self, convolution: Convolution, kernel: Kernel, pixels: str) -> str:
+        """A pointwise layer with few outputs, as one matrix product from [pixels, channels] to the plain layout."""
+        graph, shape = self.graph, self.source.shapes[convolution.output]
+        count = int(np.prod(kernel.size))
+        table = graph.reshape(pixels, (count, int(np.prod(graph.shapes[pixels])) // count))
+        weights = kernel.weights.reshape(-1, kernel.weights.shape[2])
+        weights = np.pad(weights, [(0, 0), (0, graph.shapes[table][1] - weights.shape[1])])
+        bias = np.tile(kernel.bias, len(kernel.weights))[:, None]
+        result = graph.add("Gemm", weights, table, bias, transB=1, shape=(len(weights), count))
+        if kernel.pixels:
+            phase, row, column = kernel.pixels
+            places = np.arange(len(weights) * count, dtype=np.int32).reshape(-1, shape[1], *kernel.size)
+            places = places[phase, :, row, column].transpose(2, 0, 1).ravel()
+            result = graph.add("GatherElements", graph.reshape(result, [len(weights) * count]), places)
+        result = graph.reshape(result, shape)
+        if convolution.addend:
+            result = graph.add("Add", result, self.lowering.plain(convolution.addend))
+        return graph.add("Relu" if convolution.relu else "Identity", result, output=convolution.output)
 
     @abstractmethod
     def pack(self, name: str) -> str: ...
@@ -173,7 +193,8 @@ def lower(lowering: Lowering, layouts: Sequence[Layout]) -> Graph:
             continue
         for layout in layouts:
             if output := offer(node, layout):
-                layout.names[node.output], lowering.homes[node.output] = output, layout
+                if output != node.output:
+                    layout.names[node.output], lowering.homes[node.output] = output, layout
                 break
         else:
             keep(node)

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-OPSET = 18
+OPSET = 19
 INPUT = "input"
 Shape = tuple[int, ...]
 Operand = str | np.ndarray
@@ -67,7 +67,7 @@ class Graph:
         dtype: Any = None,
         **attributes: Any,
     ) -> str:
-        """Append a node and return its output, which by default has the shape of the first operand."""
+        """Append a node and return its output, by default of the first operand's shape."""
         inputs = tuple(map(self.name_of, operands))
         output = output or self._unused_name(op.rpartition(":")[2])
         self.shapes[output] = self.shapes[inputs[0]] if shape is None else tuple(map(int, shape))
@@ -138,7 +138,7 @@ class Graph:
         )
         domains = sorted({"", *(node.domain for node in nodes)})
         opsets = [helper.make_opsetid(domain, 1 if domain else OPSET) for domain in domains]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=8).SerializeToString()
+        return helper.make_model(graph, opset_imports=opsets, ir_version=9).SerializeToString()
 
     @classmethod
     def from_onnx(cls, content: bytes) -> "Graph":

@@ -68,7 +68,6 @@ def with_statistics(graph: Graph, spread: Spread) -> Graph:
     def over_passes(op: str, name: str, output: str | None = None) -> str:
         return graph.add(op, name, integers([0]), keepdims=0, shape=shape, output=output)
 
-    # ONNX Runtime sums along the first axis several times as fast as it takes the mean along it.
     def mean(name: str, divisor: int, output: str) -> str:
         return graph.add("Mul", over_passes("ReduceSum", name), scalar(1 / divisor), output=output)
 

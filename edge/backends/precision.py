@@ -6,23 +6,30 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Float32, Int8
 
-from .graph import Graph, scalar
+from .graph import Graph
 from .passes import mask_inputs, per_pass
 
 CONVOLUTIONS = ("Conv", "ConvTranspose")
 # These follow a convolution into half precision. The rest (sums, logarithms, sigmoids) stays in float32.
 _SAFE_IN_HALF = {"Relu", "LeakyRelu", "Elu", "Add", "Mul", "Concat", "MaxPool", "Resize", "Pad", "Expand"}
+_SMALLEST_HALF_SCALE = 1e-6
 
 
-def in_float16(graph: Graph) -> Graph:
-    """Convolutions and what joins them in float16, with explicit casts, as a strongly typed engine needs."""
+@np.errstate(over="ignore")  # A weight beyond float16 fails the parity check.
+def in_float16(graph: Graph, int8_ranges: Mapping[str, tuple[float, float]]) -> Graph:
+    """Convolutions and what joins them in float16, with explicit casts, as a strongly typed engine needs.
+
+    A convolution that has ranges gets QuantizeLinear and DequantizeLinear, by which TensorRT runs it in INT8.
+    """
     new, masks = graph.emptied(), mask_inputs(graph)
     mask_of = {node.output: node.inputs[0] for node in graph.nodes if node.inputs[0] in masks}
+    resize_scales = {node.inputs[2] for node in graph.nodes if node.op == "Resize"}
+    in_int8 = per_pass(graph).intersection(int8_ranges)
     halves: dict[str, str] = {}
     only_half: set[str] = set()
 
     def half(name: str) -> str:
-        if name in graph.constants and graph.constants[name].dtype != np.float32:
+        if name in graph.constants and (graph.constants[name].dtype != np.float32 or name in resize_scales):
             return name
         if name and name not in halves:
             constant = graph.constants.get(name)
@@ -44,7 +51,12 @@ def in_float16(graph: Graph) -> Graph:
         computed = [name for name in node.inputs if name and name not in graph.constants]
         follows = node.op in _SAFE_IN_HALF and all(name in born_half or name in mask_of for name in computed)
         if node.op in CONVOLUTIONS or (follows and computed):
-            inputs = map(half, node.inputs)
+            inputs = list(map(half, node.inputs))
+            if node.op in CONVOLUTIONS and node.output in in_int8 and node.attributes["group"] == 1:
+                axis = CONVOLUTIONS.index(node.op)
+                largest_weights = 127 * quantised_weights(graph.constants[node.inputs[1]], axis)[1]
+                inputs[0] = _marked_for_int8(new, inputs[0], np.abs(int8_ranges[node.inputs[0]]).max())
+                inputs[1] = _marked_for_int8(new, inputs[1], largest_weights, axis)
             shape = graph.shapes[node.output]
             halves[node.output] = new.add(node.op, *inputs, shape=shape, dtype=np.float16, **node.attributes)
             born_half.add(node.output)
@@ -66,7 +78,10 @@ def quantised_weights(
 
 
 def int8_tensors(graph: Graph) -> list[str]:
-    """The tensors whose ranges INT8 needs: all around the convolutions of a pass, but for the last ones."""
+    """The tensors of a pass whose ranges INT8 needs.
+
+    The last convolutions stay in floats: eight bits are too few for the spread of a logit.
+    """
     varying, names = per_pass(graph), []
     convolutions = [node for node in graph.nodes if node.op in CONVOLUTIONS and node.output in varying]
     feeding = replace(graph, outputs=[node.inputs[0] for node in convolutions]).pruned()
@@ -76,23 +91,8 @@ def int8_tensors(graph: Graph) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def with_int8_marks(graph: Graph, ranges: Mapping[str, tuple[float, float]]) -> Graph:
-    """QuantizeLinear and DequantizeLinear before each convolution of a pass, which TensorRT then runs in INT8."""
-    new = graph.emptied()
-    for node in graph.nodes:
-        if node.op in CONVOLUTIONS and node.output in ranges and node.attributes["group"] == 1:
-            source, weights, bias = node.inputs
-            axis = CONVOLUTIONS.index(node.op)
-            scale = scalar(max(*map(abs, ranges[source]), 1e-6) / 127)
-            scales = quantised_weights(graph.constants[weights], axis)[1]
-            node = replace(
-                node, inputs=(_marked(new, source, scale), _marked(new, weights, scales, axis), bias)
-            )
-        new.nodes.append(node)
-    return new
-
-
-def _marked(graph: Graph, name: str, scale: np.ndarray, axis: int = 0) -> str:
+def _marked_for_int8(graph: Graph, name: str, largest: np.ndarray, axis: int = 0) -> str:
+    scale = np.asarray(np.maximum(largest / 127, _SMALLEST_HALF_SCALE), np.float16)
     zero = np.zeros(scale.shape, np.int8)
     quantised = graph.add("QuantizeLinear", name, scale, zero, axis=axis, dtype=np.int8)
-    return graph.add("DequantizeLinear", quantised, scale, zero, axis=axis)
+    return graph.add("DequantizeLinear", quantised, scale, zero, axis=axis, dtype=np.float16)

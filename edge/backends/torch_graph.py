@@ -15,7 +15,32 @@ _DTYPES = {TensorProto.FLOAT: torch.float32, TensorProto.FLOAT16: torch.float16,
 _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     **{
         op: getattr(torch, op.lower())
-        for op in ["Abs", "Add", "Ceil", "Cos", "Div", "Erf", "Exp", "Floor", "Greater", "Less", "Log", "MatMul", "Mul", "Neg", "Pow", "Reciprocal", "Relu", "Sigmoid", "Sign", "Sin", "Sqrt", "Sub", "Tanh", "Where"]
+        for op in [
+            "Abs",
+            "Add",
+            "Ceil",
+            "Cos",
+            "Div",
+            "Erf",
+            "Exp",
+            "Floor",
+            "Greater",
+            "Less",
+            "Log",
+            "MatMul",
+            "Mul",
+            "Neg",
+            "Pow",
+            "Reciprocal",
+            "Relu",
+            "Sigmoid",
+            "Sign",
+            "Sin",
+            "Sqrt",
+            "Sub",
+            "Tanh",
+            "Where",
+        ]
     },
     "Equal": torch.eq,
     "GreaterOrEqual": torch.ge,

@@ -41,7 +41,10 @@ def _fused_weights(doubling: np.ndarray | None, convolution: np.ndarray) -> np.n
 
 
 def fuse_upsampling(graph: Graph) -> Graph:
-    """Each such pair in the passes becomes a 4x4 transposed convolution of stride 2 and padding 1."""
+    """Each such pair in the passes becomes a 4x4 transposed convolution of stride 2 and padding 1.
+
+    New tensors are named after old ones, so that a bundle's INT8 ranges can refer to them.
+    """
     new, producers, uses, varying = graph.emptied(), graph.producers(), graph.uses(), per_pass(graph)
     consumers = {name: node for node in graph.nodes for name in node.inputs}
     owed: dict[str, str] = {}
@@ -50,7 +53,8 @@ def fuse_upsampling(graph: Graph) -> Graph:
         fits = node.op == "Conv" and node.output in varying and _is_plain(node, kernel=3, stride=1, pad=1)
         if node.output in owed:
             each_pass, once = sorted(node.inputs, key=lambda name: name not in varying)
-            new.add("Add", each_pass, new.add("Add", once, owed[node.output]), output=node.output)
+            once = new.add("Add", once, owed[node.output], output=f"{node.output}_once")
+            new.add("Add", each_pass, once, output=node.output)
         elif fits and first and uses[first.output] == 1 and (doubling := _doubling(graph, first)):
             weights, bias = (graph.constants[name] for name in node.inputs[1:])
             shape = graph.shapes[node.output]
@@ -62,7 +66,8 @@ def fuse_upsampling(graph: Graph) -> Graph:
             # The first bias meets the zero padding, so it comes out as a map and not as one number a channel.
             ones = new.add("Expand", np.ones(1, np.float32), integers(map_ := (1, 1, *shape[2:])), shape=map_)
             kernel = np.einsum("oikl,i->okl", weights, doubling[1])[:, None]
-            bias_map = new.add("Conv", ones, kernel, 0 * bias, shape=(1, *shape[1:]), **node.attributes)
+            bias_map = f"{node.output}_bias"
+            new.add("Conv", ones, kernel, 0 * bias, shape=(1, *shape[1:]), output=bias_map, **node.attributes)
             after = consumers.get(node.output)
             if (
                 after
@@ -75,7 +80,8 @@ def fuse_upsampling(graph: Graph) -> Graph:
                     owed[after.output] = bias_map  # It joins the skip's term, which is computed once.
                     new.add("ConvTranspose", *operands, output=node.output, **layout)
                     continue
-            new.add("Add", new.add("ConvTranspose", *operands, **layout), bias_map, output=node.output)
+            fused = new.add("ConvTranspose", *operands, output=f"{node.output}_fused", **layout)
+            new.add("Add", fused, bias_map, output=node.output)
         else:
             new.nodes.append(node)
     return new.pruned()

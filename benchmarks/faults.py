@@ -1,0 +1,76 @@
+"""The table of docs/verdict.md: what each fault does to the error, and whether the verdict notices.
+
+python benchmarks/faults.py test.h5 [--bundle B] [--frames N]
+"""
+
+from collections import Counter
+from itertools import islice
+from pathlib import Path
+
+import click
+import numpy as np
+from tqdm import tqdm
+
+from sonoedge.calibration.metrics import mae
+from sonoedge.edge import Reconstructor, open_recording
+from sonoedge.simulation import faults
+from sonoedge.training.studies.report import table
+
+HARMFUL_RISE = 1.2
+CASES = [
+    ("noise only, {:g} (0 white, 1 in band)", faults.noise_only, (0, 1)),
+    ("noise {:g} dB under the echoes", faults.add_noise, (14, 10, 6, 0)),
+    ("{:.0%} of the elements dead", faults.dead_elements, (0.016, 0.03, 0.06, 0.25)),
+    ("{:.2%} of the samples clipped", faults.clipping, (0.0005, 0.002, 0.01, 0.1)),
+    ("centre frequency stated x {:g}", faults.misstated("center_frequency_hz"), (0.5, 0.7, 1.3, 1.5, 2)),
+    ("sampling frequency stated x {:g}", faults.misstated("sampling_frequency_hz"), (0.5, 0.8, 1.25, 2)),
+    ("pitch stated x {:g}", faults.misstated("pitch_m"), (1.03, 1.3)),
+    ("sound speed stated x {:g}", faults.misstated("sound_speed_m_s"), (1.02,)),
+    ("start time {:g} periods late", faults.late_start, (2, 20)),
+    ("channels shuffled in groups of {:g}", faults.shuffled_channels, (4, 256)),
+]
+
+
+@click.command()
+@click.argument("scenes", type=Path)
+@click.option("--bundle", type=Path)
+@click.option("--frames", default=100)
+def main(scenes: Path, bundle: Path | None, frames: int) -> None:
+    clean = list(islice(open_recording(scenes), frames))
+    with Reconstructor(bundle) as reconstructor:
+
+        def run(fault: faults.Fault, strength: float) -> tuple[np.ndarray, list]:
+            rng = np.random.default_rng(0)
+            results = [reconstructor.reconstruct(fault(each.frame, strength, rng)) for each in clean]
+            errors = [
+                np.nan if r.image is None else mae(r.image, c.target)
+                for r, c in zip(results, clean, strict=True)
+            ]
+            return np.array(errors), results
+
+        baseline, _ = run(lambda frame, *_: frame, 0)
+        rows = []
+        cases = [("none", lambda frame, *_: frame, 0)]
+        cases += [
+            (label.format(strength), fault, strength)
+            for label, fault, strengths in CASES
+            for strength in strengths
+        ]
+        for label, fault, strength in tqdm(cases, disable=None):
+            errors, results = run(fault, strength)
+            made, trusted = np.isfinite(errors), np.array([result.verdict == "trusted" for result in results])
+            usual = Counter(result.reasons[0].code for result in results if result.reasons).most_common(1)
+            rows.append(
+                [
+                    label,
+                    f"{errors[made].mean() / baseline[made].mean() - 1:+.0%}",
+                    f"{trusted.mean():.1%}",
+                    f"{(trusted & (errors > HARMFUL_RISE * baseline)).mean():.1%}",
+                    f"`{usual[0][0]}`" if usual else "",
+                ]
+            )
+    print(table(("fault", "MAE", "trusted", "trusted and 20% worse", "usual reason"), rows))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,159 @@
+"""sonoedge export"""
+
+import ast
+from collections.abc import Callable
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ...edge.errors import InputError
+from ..options import check_outputs, overwrite_option, recording_options
+
+if TYPE_CHECKING:
+    from ...edge.acquisition import Frame
+    from ...edge.bundle import Bundle
+    from ...edge.front_ends.spec import FrontEndSpec
+    from ...edge.readers import Recording
+
+_MOST_EXAMPLES = 32
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def _argument(text: str) -> tuple[str, Any]:
+    name, value = text.split("=", 1)
+    try:
+        return name, ast.literal_eval(value)
+    except (ValueError, SyntaxError):
+        return name, value
+
+
+def _rate(text: str) -> tuple[str, float]:
+    pattern, _, rate = text.rpartition("=")
+    return pattern or "*", float(rate)
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(name.strip() for name in text.split(","))
+
+
+@click.command()
+@click.option("--model", required=True, metavar="FILE.py:CALLABLE", help="What makes the untrained network.")
+@click.option("--model-arg", multiple=True, type=_argument, metavar="NAME=VALUE", help="An argument for it.")
+@click.option("--weights", required=True, type=_FILE, help="A state dict or checkpoint, or safetensors.")
+@click.option("--weights-key", metavar="KEY", help="Which weights to take from a checkpoint with several.")
+@click.option(
+    "--front-end", required=True, type=click.Choice(["focused", "iq", "rf"]), help="The network's input."
+)
+@click.option("--out", required=True, type=click.Path(path_type=Path), help="The bundle's folder.")
+@click.option(
+    "--example",
+    type=click.Path(exists=True, path_type=Path),
+    help="A recording to check on; `iq` and `rf` need it.",
+)
+@click.option("--expect", type=_FILE, help="Your own outputs for the example's first frames (.npy or .npz).")
+@click.option("--preprocess", metavar="FILE.py:CALLABLE", help="Your normalising and resizing, in PyTorch.")
+@click.option("--outputs", type=_names, metavar="NAME,...", help="The outputs' order, if not image,mask.")
+@click.option("--logits", type=_names, metavar="NAME,...", help="The outputs that still need a sigmoid.")
+@click.option(
+    "--dropout", multiple=True, type=_rate, metavar="[LAYERS=]RATE", help="Such as 0.5, or 'decoder.*=0.1'."
+)
+@click.option("--passes", default=10, help="T, from 2 to 64.")
+@click.option("--seed", default=0, help="What the masks follow from.")
+@click.option("--spread", type=click.Choice(["std", "variance"]), default="std", help="The uncertainty map.")
+@click.option("--ddof", type=click.IntRange(0, 1), default=0, help="Its divisor is T minus this.")
+@click.option(
+    "--image-shape",
+    type=(click.IntRange(2), click.IntRange(2)),
+    default=(256, 128),
+    metavar="DEPTH WIDTH",
+    help="The grid of `focused` and `iq`.",
+)
+@click.option("--dynamic-range-db", default=60.0, help="What 0 to 1 spans in the network's image.")
+@click.option(
+    "--precision",
+    type=click.Choice(["float32", "float16", "int8"]),
+    default="float16",
+    help="The lowest to check and allow.",
+)
+@click.option(
+    "--calibration", type=click.Path(path_type=Path), metavar="BUNDLE", help="Keep this bundle's calibration."
+)
+@overwrite_option
+@recording_options
+def command(open_file: Callable[..., "Recording"], out: Path, overwrite: bool, **given: Any) -> None:
+    """Turn your own trained network into a bundle, and check that nothing changed."""
+    preview = out.resolve().with_name(f"{out.resolve().name}-preview.png")
+    check_outputs([out, preview], overwrite=overwrite, inputs=[given["weights"], given["example"]])
+    examples = []
+    if given["example"]:
+        with open_file(given["example"], all_angles=False) as recording:
+            examples = [recorded.frame for recorded in islice(recording, _MOST_EXAMPLES)]
+    front_end = _front_end(given["front_end"], examples, given["image_shape"], given["dynamic_range_db"])
+
+    from ...edge.bundle import Bundle, Spread
+    from ...export import Network, export_bundle, loading
+    from ...export.expected import Expected
+
+    calibration = given["calibration"] and Bundle.load(given["calibration"]).calibration
+    if given["calibration"] and not calibration:
+        raise InputError(f"{given['calibration']} has no calibration.")
+    model = loading.load_model(given["model"], dict(given["model_arg"]))
+    wrapping = loading.load_weights(model, given["weights"], given["weights_key"])
+    count = sum(parameter.numel() for parameter in model.parameters())
+    click.echo(
+        f"network: {type(model).__name__}, {count:,} weights" + (wrapping and f", found under {wrapping}")
+    )
+    preprocess = given["preprocess"] and loading.load_preprocess(given["preprocess"])
+    bundle = export_bundle(
+        Network(model, preprocess, given["outputs"], given["logits"] or (), dict(given["dropout"])),
+        out,
+        front_end,
+        examples=examples,
+        expected=given["expect"] and Expected.load(given["expect"]),
+        passes=given["passes"],
+        seed=given["seed"],
+        spread=Spread(kind=given["spread"], ddof=given["ddof"]),
+        precision=given["precision"],
+        calibration=calibration,
+        report=click.echo,
+    )
+    _finish(bundle, examples, preview)
+
+
+def _front_end(kind: str, examples: list["Frame"], shape: tuple[int, int], range_db: float) -> "FrontEndSpec":
+    from ...edge.front_ends.spec import FrontEndSpec
+
+    values: dict[str, Any] = {"kind": kind, "image_shape": shape, "dynamic_range_db": range_db}
+    if kind == "focused":
+        values["one_way"] = bool(examples) and examples[0].acquisition.one_way
+    elif examples:
+        samples, elements = examples[0].samples.shape
+        values["trained_on"] = {
+            "acquisition": examples[0].acquisition,
+            "samples": samples,
+            "elements": elements,
+        }
+    else:
+        raise InputError(
+            f"an `{kind}` network knows one probe and depth. Give a recording of them with --example."
+        )
+    return FrontEndSpec.parse(values, "the front end")
+
+
+def _finish(bundle: "Bundle", examples: list["Frame"], preview: Path) -> None:
+    from ...edge.backends import gpu_present
+    from ...edge.backends.tensorrt_engine import tensorrt_module
+    from ...edge.pictures import side_by_side
+    from ...edge.reconstructor import Reconstructor
+
+    # It may show a patient, so it stands beside the bundle and not in it.
+    with Reconstructor(bundle, backend="cpu") as reconstructor:
+        frame = examples[0] if examples else bundle.known_frames()[0].frame
+        side_by_side(reconstructor.reconstruct(frame)).save(preview)
+    click.echo(f"Wrote {bundle.path}. Look at {preview}: its first two panels should show the same scene.")
+    if gpu_present() and tensorrt_module():
+        click.echo("Building the TensorRT engine; this can take minutes.")
+        Reconstructor(bundle, backend="tensorrt").close()
+        click.echo("The engine reproduces the known frames.")

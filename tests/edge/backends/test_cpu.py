@@ -1,0 +1,110 @@
+import subprocess
+import sys
+from dataclasses import astuple, replace
+
+import numpy as np
+import pytest
+
+from sonoedge.edge import backends
+from sonoedge.edge.backends import cpu, open_backend
+from sonoedge.edge.backends.parity import Outcome, reproduce_known_frames
+from sonoedge.edge.bundle import Bundle
+from sonoedge.edge.errors import CheckFailed, InputError
+from sonoedge.edge.front_ends.plan import plan_front_end
+
+
+def run(bundle, frame, frame_ids=(0,), **options):
+    plan = plan_front_end(bundle.manifest.front_end, frame.acquisition, frame.samples.shape, False)
+    with open_backend(bundle, "cpu", **options) as backend:
+        return [backend.run(plan, frame.samples, frame_id) for frame_id in frame_ids]
+
+
+def same(first, second):
+    return all(map(np.array_equal, astuple(first), astuple(second)))
+
+
+def changed(bundle, **fields):
+    return Bundle(bundle.path, bundle.manifest.model_copy(update=fields))
+
+
+def test_results_do_not_depend_on_threads_or_on_earlier_frames(bundle, frames):
+    (one,), (_, three) = run(bundle, frames[1], threads=1), run(bundle, frames[1], (7, 8), threads=3)
+    assert same(one, three)
+
+
+def test_fresh_masks_follow_from_the_frame_id(bundle, frames):
+    first, second, again, fixed = run(bundle, frames[1], (7, 8, 7, None), masks="fresh")
+    assert same(first, again) and not same(first, second) and same(fixed, *run(bundle, frames[1]))
+    assert Outcome.of(first).mwur == pytest.approx(Outcome.of(fixed).mwur, rel=0.03)
+
+
+def test_a_cpu_without_blocked_kernels_gives_the_same(bundle, frames, monkeypatch):
+    (blocked,) = run(bundle, frames[1], precision="float32")
+    monkeypatch.setattr(cpu, "channel_block", lambda: None)
+    (plain,) = run(bundle, frames[1], precision="float32")
+    assert np.abs(plain.image - blocked.image).max() < 1e-5
+    with open_backend(bundle, "cpu") as lowest:
+        reproduce_known_frames(bundle, lowest)
+
+
+@pytest.mark.skipif(not cpu.has_int8_dot_product(), reason="this CPU has no INT8")
+def test_int8_is_the_default_only_where_it_was_checked_and_the_cpu_has_it(bundle, frames, monkeypatch):
+    (low,), (exact,) = run(bundle, frames[2]), run(bundle, frames[2], precision="float32")
+    assert 1e-5 < np.abs(low.image - exact.image).mean() < 0.003
+    assert Outcome.of(low).mwur == pytest.approx(Outcome.of(exact).mwur, rel=0.02)
+    assert same(exact, *run(changed(bundle, parity={}), frames[2]))
+    monkeypatch.setattr(cpu, "has_int8_dot_product", lambda: False)
+    assert same(exact, *run(bundle, frames[2]))
+    with pytest.raises(InputError, match="no instructions for int8"):
+        open_backend(bundle, "cpu", precision="int8")
+
+
+@pytest.mark.parametrize(
+    ("field", "fault", "named"),
+    [
+        ("spread", lambda values: values * 1.03, "MWUR"),
+        ("image", lambda values: values + 0.004, "the image"),
+        ("image", lambda values: values * np.nan, "the image"),
+        ("probability", lambda values: 1 - values, "the probability"),
+        ("das", np.fliplr, "DAS"),
+    ],
+)
+def test_known_frames_catch_a_wrong_backend(bundle, field, fault, named):
+    with open_backend(bundle, "cpu", precision="float32") as backend:
+        assert reproduce_known_frames(bundle, backend).mwur < 1e-4
+        honest = backend.run
+        backend.run = lambda *call: replace(
+            outputs := honest(*call), **{field: fault(getattr(outputs, field))}
+        )
+        with pytest.raises(CheckFailed, match=named):
+            reproduce_known_frames(bundle, backend)
+
+
+@pytest.mark.parametrize(
+    ("fields", "options", "message"),
+    [
+        ({}, {"name": "tpu"}, "no backend 'tpu'"),
+        ({}, {"masks": "new"}, "fixed or fresh"),
+        ({}, {"threads": -1}, "threads"),
+        ({"keeps_seed": True}, {"masks": "fresh"}, "must stay fixed"),
+        ({"parity": {}}, {"precision": "int8"}, "--precision int8"),
+    ],
+)
+def test_bad_choices_are_named(bundle, fields, options, message):
+    with pytest.raises(InputError, match=message):
+        open_backend(changed(bundle, **fields), **options)
+
+
+def test_a_gpu_that_does_not_open_is_never_replaced_by_the_cpu(bundle, monkeypatch):
+    monkeypatch.setattr(backends, "gpu_present", lambda: True)
+    monkeypatch.setitem(sys.modules, "pycuda.driver", None)
+    with pytest.raises(InputError, match=r"PyCUDA.*--backend cpu"):
+        open_backend(bundle)
+
+
+def test_the_device_needs_no_pytorch(bundle):
+    code = (
+        "import sys; from sonoedge.edge import Reconstructor; import sonoedge.edge.backends.cuda;"
+        f"Reconstructor({str(bundle.path)!r}, backend='cpu'); assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

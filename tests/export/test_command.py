@@ -1,0 +1,134 @@
+"""A lab's own network, trained here on its own preprocessing, from `sonoedge export` to a served frame."""
+
+import runpy
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from sonoedge.cli.main import main
+from sonoedge.edge import Reconstructor
+from sonoedge.edge.backends import gpu_present
+from sonoedge.edge.front_ends.reference import das_image
+
+LAB_CODE = """
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+def prepare(rf):
+    rf = rf - rf.mean(dim=2, keepdim=True)
+    envelope = F.avg_pool2d(rf.abs() / rf.abs().max(), (4, 1))
+    decibels = (20 * torch.log10(envelope + 1e-4)).clamp(min=-60)
+    return F.interpolate((decibels - decibels.mean()) / decibels.std(), size=(40, 24), mode="bilinear")
+
+def careless(rf):
+    return F.interpolate(rf / rf.abs().max(), size=(40, 24), mode="bilinear")
+
+class Net(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(1, width, 3, padding=1), nn.Conv2d(width, 2, 3, padding=1)
+
+    def forward(self, x):
+        x = self.second(F.dropout(F.relu(self.first(x)), 0.3, self.training))
+        return x[:, :1], torch.sigmoid(x[:, 1:])
+"""
+SETTINGS = ["--sampling-frequency-hz", "20e6", "--center-frequency-hz", "5e6", "--pitch-m", "3e-4"]
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory, examples):
+    folder = tmp_path_factory.mktemp("lab")
+    (folder / "lab.py").write_text(LAB_CODE)
+    code = SimpleNamespace(**runpy.run_path(str(folder / "lab.py")))
+    torch.manual_seed(0)
+    net = code.Net(8)
+    inputs = torch.cat([code.prepare(torch.tensor(frame.samples).float()[None, None]) for frame in examples])
+    targets = torch.tensor(np.array([das_image(frame, (40, 24))[0] for frame in examples]))[:, None]
+    optimiser = torch.optim.Adam(net.parameters(), 0.02)
+    for _ in range(60):
+        logits, image = net(inputs)
+        loss = (image - targets).abs().mean() + (logits.sigmoid() - (targets < 0.3).float()).square().mean()
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+    torch.save({"model_state_dict": net.state_dict()}, folder / "best.pt")
+    np.save(folder / "rf.npy", [frame.samples for frame in examples])
+    with torch.no_grad():
+        means = torch.stack([net(inputs)[1] for _ in range(10)]).mean(0)
+        logits, image = net.eval()(inputs)
+    np.save(folder / "means.npy", means)
+    np.savez(folder / "saved.npz", image=image, mask=logits > 0)
+    np.savez(folder / "inverted.npz", image=image, mask=logits < 0)
+    return SimpleNamespace(folder=folder, means=means[:, 0].numpy())
+
+
+@pytest.fixture
+def sonoedge(monkeypatch, capsys):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["sonoedge", *map(str, arguments)])
+        monkeypatch.setattr(sys, "path", list(sys.path))
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, "".join(capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def export(lab, sonoedge, tmp_path, monkeypatch):
+    monkeypatch.chdir(lab.folder)
+    return lambda *changes: sonoedge(
+        *("export", "--model", "lab.py:Net", "--model-arg", "width=8", "--weights", "best.pt"),
+        *("--front-end", "rf", "--example", "rf.npy", "--axes", "frames,samples,elements", *SETTINGS),
+        *("--preprocess", "lab.py:prepare", "--outputs", "mask,image", "--logits", "mask"),
+        *("--expect", "saved.npz", "--out", tmp_path / "bundle", *changes),
+    )
+
+
+def test_the_bundle_gives_the_labs_own_results_from_raw_rf(export, lab, examples, tmp_path):
+    code, printed = export()
+    assert code == 0, printed
+    for understood in (
+        "under model_state_dict",
+        "mask (sigmoid added), image",
+        "0.3 in",
+        "[10, 8, 40, 24]",
+        "expected:",
+    ):
+        assert understood in printed
+    assert np.asarray(Image.open(tmp_path / "bundle-preview.png")).std() > 10
+    assert not list((tmp_path / "bundle").glob("*.png"))
+    with Reconstructor(tmp_path / "bundle", backend="cpu") as reconstructor:
+        result = reconstructor.reconstruct(examples[1])
+    assert np.abs(result.image - lab.means[1]).mean() < 0.5 * result.uncertainty.mean()
+    assert export()[0] == 2
+    assert export("--overwrite", "--expect", "means.npy")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("changes", "code", "message"),
+    [
+        (["--preprocess", "lab.py:careless"], 1, "image of frame 0 differs from --expect"),
+        (["--expect", "inverted.npz"], 1, "mask of frame 0 differs"),
+        (["--expect", "rf.npy"], 2, "[3, 256, 32]"),
+        (["--expect", "lab.py"], 2, "must be a .npy"),
+        (["--outputs", "image,mask"], 2, "outside [0, 1]"),
+        (["--model-arg", "width=9"], 2, "another shape"),
+        (["--front-end", "focused"], 2, "Check --front-end"),
+    ],
+)
+def test_a_mistake_stops_the_export(export, tmp_path, changes, code, message):
+    got, printed = export(*changes)
+    assert got == code and message in printed.splitlines()[-1]
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(gpu_present(), reason="needs a machine without a GPU")
+def test_build_says_that_it_needs_the_gpu(sonoedge):
+    code, printed = sonoedge("build")
+    assert code == 2 and "no NVIDIA GPU" in printed
