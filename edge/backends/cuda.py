@@ -122,9 +122,12 @@ class CudaBackend(Backend):
                 graph.close()
 
     def close(self) -> None:
+        # PyCUDA leaks whatever is collected on a thread where its context is not current.
         with self.device:
             self._forget_routes(keep=0)
-            vars(self).pop("network", None)  # The engine must go while its context is current.
+            for name in ("network", "_results", "_das"):
+                vars(self).pop(name, None)
+            self.device.release()
 
 
 def gpu_engine(name: str) -> type[Engine]:

@@ -99,9 +99,14 @@ class Device:
     def synchronize(self) -> None:
         self._stream.synchronize()
 
+    def release(self) -> None:
+        """Frees the stream and the kernels."""
+        for name in ("_kernel", "_stream"):
+            vars(self).pop(name, None)
+
 
 class CudaGraph:
-    """Replays in one launch all that `enqueue` put on the stream. PyCUDA has no graphs; cuda-bindings does."""
+    """Replays in one launch all that `enqueue` put on the stream. PyCUDA itself has no graphs."""
 
     def __init__(self, device: Device, enqueue: Callable[[], None]) -> None:
         self._api: Any = import_module("cuda.bindings.driver")
