@@ -13,6 +13,8 @@ _FRAME = (-3, -2, -1)
 # Where the spread reward settles, so that the two terms do not pull against each other.
 _MWUR_PER_MAE = 0.13
 _MWUR_FLOOR = 1e-3
+_DARKEST_VISIBLE = 0.05
+_LEAST_VISIBLE_SHARE = 0.65
 # The square root has no slope where every pass agrees.
 _SMALLEST_VARIANCE = 1e-12
 
@@ -107,6 +109,12 @@ def tracking_loss(
     error = (shown.mean(0) - target).abs().mean(_FRAME).detach()
     wur = (shown[0] - shown[1]).abs() * _weight(logits)
     log_wur = (functional.avg_pool2d(wur, 4) + _MWUR_FLOOR).log().flatten(1)
-    # The value is the median's and the slope is the mean's, so that every pixel learns from it.
-    log_mwur = log_wur.mean(1) + (log_wur.median(1).values - log_wur.mean(1)).detach()
-    return functional.smooth_l1_loss(log_mwur, (_MWUR_PER_MAE * error + _MWUR_FLOOR).log(), beta=0.2)
+    # Spread on black would show as specks of echo, so black pixels and mostly black frames are left alone.
+    visible = (functional.avg_pool2d(target, 4) > _DARKEST_VISIBLE).flatten(1)
+    share = visible.float().mean(1)
+    mean = (log_wur * visible).mean(1) / share.clamp(min=_LEAST_VISIBLE_SHARE)
+    # The value is the median's and the slope is the mean's, so that every visible pixel learns from it.
+    log_mwur = mean + (log_wur.median(1).values - mean).detach()
+    wanted = (_MWUR_PER_MAE * error + _MWUR_FLOOR).log()
+    misses = functional.smooth_l1_loss(log_mwur, wanted, reduction="none", beta=0.2)
+    return (misses * (share > _LEAST_VISIBLE_SHARE)).mean()
