@@ -12,7 +12,7 @@ from ..edge.acquisition import Frame
 from ..edge.errors import CheckFailed
 from ..edge.result import Result
 from ..streaming import FramePublisher, ResultSubscriber
-from .demo import _free_endpoints, _require_running, _sonoedge
+from .processes import free_endpoints, require_running, sonoedge_process
 
 _POLL_S = 0.2
 _ANSWER_S = 120
@@ -28,17 +28,17 @@ def round_trips(
     frames: Sequence[Frame], count: int, flags: Sequence[str], config: str
 ) -> tuple[list[float], float]:
     """Seconds for each frame, sent when the one before is answered, and the daemon's memory in MB."""
-    frames_at, results_at = _free_endpoints()
+    frames_at, results_at = free_endpoints()
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "bench.toml")).write_text(config)
         serve = ("serve", "--config", str(path), "--frames", frames_at, "--results", results_at, *flags)
         with (
-            _sonoedge(*serve) as daemon,
+            sonoedge_process(*serve) as daemon,
             FramePublisher(frames_at) as scanner,
             ResultSubscriber(results_at) as display,
         ):
             while not (display.next_status(_POLL_S) and scanner.wait_for_subscriber(_POLL_S)):
-                _require_running(daemon)
+                require_running(daemon)
             times_s = []
             for index in range(len(frames) + count):
                 start_s = time.perf_counter()

@@ -1,12 +1,10 @@
 """A simulated scanner and the daemon as two processes, watched from a third."""
 
-import socket
 import subprocess
-import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import click
@@ -14,12 +12,12 @@ import numpy as np
 from tqdm import tqdm
 
 from ..edge.acquisition import RecordedFrame
-from ..edge.errors import CheckFailed
 from ..edge.pictures import side_by_side
 from ..edge.recording import RecordingWriter
 from ..simulation.scanner import simulated_clip
 from ..streaming import ResultSubscriber
 from ..streaming.codec import ResultMessage
+from .processes import free_endpoints, require_running, sonoedge_process
 
 _POLL_S = 0.2
 
@@ -27,10 +25,10 @@ _POLL_S = 0.2
 def run_demo(frames: int, fps: float, out: Path, daemon_flags: list[str], view: bool) -> None:
     out.mkdir(parents=True, exist_ok=True)
     scan, picture = out / "demo-scan.h5", out / "demo.png"
-    frames_at, results_at = _free_endpoints()
+    frames_at, results_at = free_endpoints()
     with ExitStack() as stack:
         daemon = stack.enter_context(
-            _sonoedge("serve", "--frames", frames_at, "--results", results_at, *daemon_flags)
+            sonoedge_process("serve", "--frames", frames_at, "--results", results_at, *daemon_flags)
         )
         scan.unlink(missing_ok=True)
         with RecordingWriter(scan) as writer:
@@ -40,44 +38,22 @@ def run_demo(frames: int, fps: float, out: Path, daemon_flags: list[str], view: 
                 writer.write(RecordedFrame(frame))
         subscriber = stack.enter_context(ResultSubscriber(results_at))
         while subscriber.next_status(_POLL_S) is None:
-            _require_running(daemon)
+            require_running(daemon)
         play = ("send", str(scan.resolve()), "--to", frames_at, "--fps", str(fps))
         viewer = (
-            stack.enter_context(_sonoedge("view", "--results", results_at, "--port", "0")) if view else None
+            stack.enter_context(sonoedge_process("view", "--results", results_at, "--port", "0"))
+            if view
+            else None
         )
-        with _sonoedge(*play, quiet=True) as scanner:
+        with sonoedge_process(*play, quiet=True) as scanner:
             last = _summarise(_results(subscriber, frames, daemon, scanner), frames, fps)
         side_by_side(last.result).save(picture)
         click.echo(f"picture    {picture}\nrecording  {scan}")
         if viewer:
-            _require_running(viewer)
+            require_running(viewer)
             click.echo("Playing on for the viewer. Press Ctrl-C to stop.")
-            stack.enter_context(_sonoedge(*play, "--loop", quiet=True))
+            stack.enter_context(sonoedge_process(*play, "--loop", quiet=True))
             viewer.wait()
-
-
-def _free_endpoints() -> list[str]:
-    """Not the default ports, where a real scanner or daemon may be."""
-    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
-        return [f"tcp://127.0.0.1:{each.getsockname()[1]}" for each in (first, second)]
-
-
-@contextmanager
-def _sonoedge(*arguments: str, quiet: bool = False) -> Iterator["subprocess.Popen[bytes]"]:
-    output = subprocess.DEVNULL if quiet else None
-    with subprocess.Popen(
-        [sys.executable, "-m", str(__package__), *arguments], stdout=output, stderr=output
-    ) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
-
-
-def _require_running(process: "subprocess.Popen[bytes]", unless_done: bool = False) -> None:
-    if (code := process.poll()) is not None and not (unless_done and code == 0):
-        assert isinstance(process.args, list)
-        raise CheckFailed(f"`sonoedge {process.args[3]}` ended with code {code}.")
 
 
 def _results(
@@ -89,8 +65,8 @@ def _results(
     """The newest frame always wins, so the last one is never dropped."""
     while True:
         if (message := subscriber.receive(_POLL_S)) is None:
-            _require_running(daemon)
-            _require_running(scanner, unless_done=True)
+            require_running(daemon)
+            require_running(scanner, unless_done=True)
             continue
         yield message
         if message.result.frame_id == frames - 1:

@@ -92,7 +92,7 @@ def rf_faults(measures: RfMeasures, acquisition: Acquisition) -> list[Reason]:
             f"The echoes lie around {measures.center_ratio * center_mhz:.3g} MHz, and the stated centre is "
             f"{center_mhz:.3g} MHz. Check center_frequency_hz and sampling_frequency_hz.",
         )
-    elif (measures.snr_db if incoherent else measures.best_snr_db) < NO_ECHO_SNR_DB:
+    elif measures.best_snr_db < NO_ECHO_SNR_DB or (incoherent and measures.snr_db < DISTINCT_PEAK_DB):
         fault(
             "no_echo",
             "There is noise but no echo. Put the probe on the target with gel, and check that it transmits.",
