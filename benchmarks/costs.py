@@ -1,4 +1,4 @@
-"""Operations and bytes of a graph, this machine's ceilings, and the Jetson budget that follows from the counts.
+"""A graph's operations and bytes, this machine's ceilings, and the Jetson budget that follows.
 
 python benchmarks/costs.py [BUNDLE]
 """
@@ -108,9 +108,8 @@ def main() -> None:
             (network.megabytes + front_end.megabytes) / (gb_per_s * BANDWIDTH_SHARE),
             (network.kernels + front_end.kernels) * KERNEL_US / 1e3,
         )
-        print(
-            f"| {board} | {' | '.join(f'{ms:.1f}' for ms in (*parts, sum(parts)))} | {sum(parts) * 30 / 1e3:.0%} |"
-        )
+        times = " | ".join(f"{ms:.1f}" for ms in (*parts, sum(parts)))
+        print(f"| {board} | {times} | {sum(parts) * 30 / 1e3:.0%} |")
 
 
 if __name__ == "__main__":

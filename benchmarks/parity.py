@@ -1,4 +1,4 @@
-"""How far precision and masks move a bundle's results and verdicts, on scenes that it never saw. Nothing is timed."""
+"""How far precision and masks move a bundle's results and verdicts, on scenes that it never saw."""
 
 from pathlib import Path
 
@@ -29,9 +29,7 @@ def main(path: Path | None, scenes: int) -> None:
     cases = [Case.of(frame, manifest.front_end) for frame in frames]
     ways = {precision: (manifest, precision) for precision in manifest.parity}
     ways["another seed"] = (manifest.model_copy(update={"seed": manifest.seed + 1}), "float32")
-    print(
-        "| against float32 | MWUR, median | MWUR, 99th percentile | MWUR, worst | image MAE, worst | verdicts kept |"
-    )
+    print("| against float32 | MWUR, median | 99th percentile | worst | image MAE, worst | verdicts kept |")
     print("|---" * 6 + "|")
     with Reconstructor(bundle, backend="cpu", precision="float32") as reconstructor:
         exact = [reconstructor.reconstruct(frame) for frame in frames]
@@ -49,9 +47,8 @@ def main(path: Path | None, scenes: int) -> None:
             mwur = np.percentile([abs(got.mwur / wanted.mwur - 1) for got, wanted in pairs], (50, 99, 100))
             image = max(np.abs(got.image - wanted.image).mean() for got, wanted in pairs)
             kept = sum(got.verdict == wanted.verdict for got, wanted in pairs)
-            print(
-                f"| {name} | {' | '.join(f'{each:.2%}' for each in mwur)} | {image:.1g} | {kept} of {scenes} |"
-            )
+            moved = " | ".join(f"{each:.2%}" for each in mwur)
+            print(f"| {name} | {moved} | {image:.1g} | {kept} of {scenes} |")
     print(f"\n{sum(result.verdict == 'trusted' for result in exact)} of the {scenes} are trusted in float32.")
 
 

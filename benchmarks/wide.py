@@ -1,6 +1,5 @@
-"""Sizes that nothing was tuned to: other probes and depths, other T, changing settings, long files, and --help."""
+"""Sizes that nothing was tuned to: other probes, depths and T, changing settings, long files, --help."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -63,7 +62,8 @@ def frame_row(reconstructor: Reconstructor, shape: tuple[int, int]) -> str:
     )
     steady = median_ms(lambda index: require_usable(reconstructor.reconstruct(frames[index % 2])))
     depth_mm = 1e3 * acquisition.recorded_depth_m(shape[0])[1]
-    return f"| {shape[0]} x {shape[1]} | {depth_mm:.0f} | {front_end:.1f} | {steady:.1f} | {median_ms(changed):.1f} |"
+    times = " | ".join(f"{ms:.1f}" for ms in (front_end, steady, median_ms(changed)))
+    return f"| {shape[0]} x {shape[1]} | {depth_mm:.0f} | {times} |"
 
 
 def passes_row(bundle: Bundle, passes: int) -> str:
@@ -85,7 +85,7 @@ def replay_row(folder: Path, count: int) -> str:
     seconds, megabytes = command(
         "replay", scan, "--bundle", folder / "tiny", "--out", folder / f"{count}-out.h5"
     )
-    return f"| `replay`, {count:,} frames ({os.path.getsize(scan) / 1e6:.1f} MB) | {seconds:.2f} | {megabytes:.0f} |"
+    return f"| `replay`, {count:,} frames | {seconds:.2f} | {megabytes:.0f} |"
 
 
 @click.command(help=__doc__)

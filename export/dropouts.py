@@ -78,8 +78,8 @@ class MaskedDropout(TorchFunctionMode):
             return values
         if values.ndim < 2 or values.shape[0] != 1 or not 0 < rate < 1:
             raise InputError(
-                f"the dropout in {in_words(self.layer())} needs a rate under 1 and the batch as its first axis; "
-                f"it has rate {rate:g} and input {list(values.shape)} at batch 1."
+                f"the dropout in {in_words(self.layer())} needs a rate under 1 and the batch as its "
+                f"first axis; it has rate {rate:g} and input {list(values.shape)} at batch 1."
             )
         own = values.shape[1:] if func in _ELEMENT_WISE else (values.shape[1], *[1] * (values.ndim - 2))
         self.found.append(Dropout(layer=self.layer(), rate=rate, shape=tuple(own)))

@@ -126,9 +126,9 @@ def _describe(manifest: Manifest, network: Network, case: Case) -> Iterator[str]
     )
     if spec.trained_on:
         yield (
-            f"takes: {samples} samples at {acquisition.sampling_frequency_hz / 1e6:g} MHz from {elements} elements, "
-            f"pulse {acquisition.center_frequency_hz / 1e6:g} MHz; the image is {near_m * 1e3:.1f} to "
-            f"{far_m * 1e3:.1f} mm deep (--depth-m)"
+            f"takes: {samples} samples at {acquisition.sampling_frequency_hz / 1e6:g} MHz from {elements} "
+            f"elements, pulse {acquisition.center_frequency_hz / 1e6:g} MHz; the image is "
+            f"{near_m * 1e3:.1f} to {far_m * 1e3:.1f} mm deep (--depth-m)"
         )
     names = (name + " (sigmoid added)" * (name in network.logits) for name in network.outputs or OUTPUTS)
     yield f"outputs: {', '.join(names)}; each {list(spec.image_shape)}"

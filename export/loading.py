@@ -97,7 +97,7 @@ def _tensors(value: Any, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
 
 
 def load_weights(model: nn.Module, path: Path, key: str | None = None) -> str:
-    """Load strictly, from under whatever wrapping holds exactly the model's tensors. Returns that wrapping."""
+    """Load strictly from the wrapping that holds exactly the model's tensors, and return its name."""
     mend = "Save model.state_dict() with torch.save, or as safetensors."
     try:
         tensors = dict(_tensors(_read(path)))

@@ -63,8 +63,8 @@ class Network:
             except Exception as error:  # The user's own code.
                 cause = (str(error).splitlines() or [""])[0]
                 raise InputError(
-                    f"{in_words(layer())} failed on the front end's output of shape {list(network_input.shape)}, with "
-                    f"{type(error).__name__}: {cause.rstrip('.')}. Check --front-end and --preprocess."
+                    f"{in_words(layer())} failed on the front end's output {list(network_input.shape)}, "
+                    f"with {type(error).__name__}: {cause.rstrip('.')}. Check --front-end and --preprocess."
                 ) from error
             return self._arranged(returned), dropout
 

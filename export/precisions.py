@@ -1,5 +1,6 @@
 """Which lower precisions, and which other masks, a network can bear."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -25,6 +26,10 @@ from .frames import Case
 
 FLOAT16_MWUR_LIMIT = 0.01
 KEPT_VERDICTS = 0.99
+# Rounding differs between passes and so adds to the spread. Ranges that reached the rarest values made the
+# steps so coarse that trained networks' MWUR rose by 3 to 7%; with this share left outside, by about 1%.
+_CLIPPED = 0.001
+_RANGE_SAMPLES = 20_000
 _UP_TO: dict[Precision, tuple[Precision, ...]] = {
     "float32": (),
     "float16": ("float16",),
@@ -35,7 +40,7 @@ _UP_TO: dict[Precision, tuple[Precision, ...]] = {
 def run_cases(
     graph: Graph, manifest: Manifest, precision: Precision, cases: Sequence[Case]
 ) -> list[NetworkOutputs]:
-    """float16 is the graph that a GPU gets, rounded as a GPU rounds; the others run as they do when served."""
+    """float16 is the graph that a GPU gets, rounded as a GPU rounds; the others run as when served."""
     if precision == "float16":
         masks = draw_masks(manifest.dropouts, manifest.passes, manifest.seed)
         half = TorchGraph(gpu_graph(graph, manifest, precision))
@@ -47,8 +52,8 @@ def run_cases(
 
 
 def int8_ranges(graph: Graph, manifest: Manifest, cases: Sequence[Case]) -> dict[str, tuple[float, float]]:
-    """The lowest and highest value of each tensor, in the GPU's graph and in the CPU's."""
-    ranges: dict[str, tuple[float, float]] = {}
+    """The range of each tensor, in the GPU's graph and in the CPU's."""
+    seen, rng = defaultdict(list), np.random.default_rng(0)
     one_pass = with_passes(graph, 1)
     for form in (one_pass, fuse_upsampling(one_pass)):
         wanted, in_torch = set(int8_tensors(form)), TorchGraph(form)
@@ -56,9 +61,10 @@ def int8_ranges(graph: Graph, manifest: Manifest, cases: Sequence[Case]) -> dict
             masks = draw_masks(manifest.dropouts, 1, manifest.seed, draw)
             for name, values in in_torch.tensors(case.feeds(masks)):
                 if name in wanted:
-                    lowest, highest = ranges.get(name, (0.0, 0.0))
-                    ranges[name] = (min(lowest, float(values.min())), max(highest, float(values.max())))
-    return ranges
+                    seen[name].append(rng.choice(values.numpy().ravel(), _RANGE_SAMPLES))
+    return {
+        name: tuple(np.quantile(values, (_CLIPPED, 1 - _CLIPPED)).tolist()) for name, values in seen.items()
+    }
 
 
 def _parity(outputs: Sequence[NetworkOutputs], exact: Sequence[NetworkOutputs]) -> Parity:
@@ -91,7 +97,8 @@ def with_parity(
         if problem := breach(found, limit):
             raise CheckFailed(f"in {precision}, {problem}. Export with --precision {higher}.")
         report(
-            f"{precision}: MWUR within {found.mwur:.2%}, image within {found.image_mae:.1g} MAE, on {found.frames} frames"
+            f"{precision}: MWUR within {found.mwur:.2%}, image within {found.image_mae:.1g} MAE, "
+            f"on {found.frames} frames"
         )
     return manifest.model_copy(
         update={"parity": accepted, "seed_parity": seed_parity, "keeps_seed": keeps_seed}
@@ -101,7 +108,7 @@ def with_parity(
 def check_verdicts(
     graph: Graph, bundle: Bundle, cases: Sequence[Case], report: Callable[[str], None]
 ) -> None:
-    """Only a calibration lets a precision change a verdict. RF faults, which would hide a change, are left out."""
+    """Only under a calibration can precision change a verdict. RF faults would hide that: none count."""
     with Reconstructor(bundle, backend="cpu", precision="float32") as reconstructor:
         results = [reconstructor.reconstruct(case.frame) for case in cases]
     for precision in bundle.manifest.parity:
@@ -118,6 +125,6 @@ def check_verdicts(
             )
         if np.mean(kept) < KEPT_VERDICTS:
             raise CheckFailed(
-                f"{precision} keeps only {sum(kept)} of {len(kept)} verdicts. Export with a higher --precision."
+                f"{precision} keeps only {sum(kept)} of {len(kept)} verdicts. Choose a higher --precision."
             )
         report(f"{precision}: keeps {sum(kept)} of {len(kept)} verdicts")

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Callable
+from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -144,7 +145,6 @@ def _front_end(kind: str, examples: list["Frame"], shape: tuple[int, int], range
 
 def _finish(bundle: "Bundle", examples: list["Frame"], preview: Path) -> None:
     from ...edge.backends import gpu_present
-    from ...edge.backends.tensorrt_engine import tensorrt_module
     from ...edge.pictures import side_by_side
     from ...edge.reconstructor import Reconstructor
 
@@ -153,7 +153,7 @@ def _finish(bundle: "Bundle", examples: list["Frame"], preview: Path) -> None:
         frame = examples[0] if examples else bundle.known_frames()[0].frame
         side_by_side(reconstructor.reconstruct(frame)).save(preview)
     click.echo(f"Wrote {bundle.path}. Look at {preview}: its first two panels should show the same scene.")
-    if gpu_present() and tensorrt_module():
+    if gpu_present() and find_spec("tensorrt") and find_spec("pycuda"):
         click.echo("Building the TensorRT engine; this can take minutes.")
         Reconstructor(bundle, backend="tensorrt").close()
         click.echo("The engine reproduces the known frames.")

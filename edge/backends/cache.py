@@ -23,7 +23,7 @@ def cache_path(suffix: str, *sources: bytes | str) -> Path:
 
 
 def cached(path: Path, build: Callable[[], bytes], *, rebuild: bool = False) -> bytes:
-    """A file starts with the hash of its content, so a damaged one is rebuilt and never reaches the driver."""
+    """A file starts with the hash of its content, so a damaged one never reaches the driver."""
     if not rebuild and os.access(path, os.R_OK):
         stored = path.read_bytes()
         if hashlib.sha256(content := stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:

@@ -32,7 +32,7 @@ class Kernel:
     """An ordinary convolution that does the work of a Conv or of a ConvTranspose node."""
 
     weights: np.ndarray
-    """[phases, outputs, inputs, height, width]: a transposed convolution has filters for each output phase."""
+    """[phases, outputs, inputs, height, width]: a transposed convolution has filters for each phase."""
     bias: np.ndarray
     attributes: dict[str, object]
     size: tuple[int, ...]
@@ -115,7 +115,7 @@ class Layout(ABC):
         return self.graph.reshape(gathered, shape)
 
     def head(self, convolution: Convolution, kernel: Kernel, pixels: str) -> str:
-        """A pointwise layer with few outputs, as one matrix product from [pixels, channels] to the plain layout."""
+        """A narrow pointwise layer, as one matrix product from [pixels, channels] to the plain layout."""
         graph, shape = self.graph, self.source.shapes[convolution.output]
         count = int(np.prod(kernel.size))
         table = graph.reshape(pixels, (count, int(np.prod(graph.shapes[pixels])) // count))

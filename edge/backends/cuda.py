@@ -18,7 +18,7 @@ from .graph import INPUT, Graph
 from .interface import Backend, NetworkOutputs
 from .passes import STATISTICS, with_statistics
 from .precision import in_float16
-from .tensorrt_engine import TensorRtEngine, tensorrt_module
+from .tensorrt_engine import TensorRtEngine
 
 _KEPT_PLANS = 8
 
@@ -131,14 +131,11 @@ class CudaBackend(Backend):
 
 
 def gpu_engine(name: str) -> type[Engine]:
-    """`auto` is TensorRT where it is installed, and otherwise PyTorch."""
-    if name == "tensorrt" or (name == "auto" and tensorrt_module()):
+    """`auto` is TensorRT, unless only PyTorch is installed."""
+    if name == "tensorrt" or (name == "auto" and (find_spec("tensorrt") or not find_spec("torch"))):
         return TensorRtEngine
     if not find_spec("torch"):
-        wanted = "PyTorch" if name == "torch-cuda" else "TensorRT (on a Jetson, apt's python3-libnvinfer)"
-        raise InputError(
-            f"the GPU needs {wanted}, which is not installed. To use the CPU, pass --backend cpu."
-        )
+        raise InputError("torch-cuda needs PyTorch, which is not installed.")
     from .torch_engine import TorchEngine
 
     return TorchEngine

@@ -40,7 +40,7 @@ class Graph:
         return Graph(*(type(part)(part) for part in vars(self).values()))
 
     def emptied(self) -> "Graph":
-        """A copy without nodes: a rewrite walks the old graph, and keeps or replaces each node in this one."""
+        """A copy without nodes: a rewrite walks the old graph, and keeps or replaces each node here."""
         return replace(self.copy(), nodes=[])
 
     def dtype(self, name: str) -> np.dtype:

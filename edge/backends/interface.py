@@ -31,7 +31,7 @@ class Backend(ABC):
     def run(
         self, plan: FrontEndPlan, samples: Shaped[np.ndarray, "samples elements"], frame_id: int | None
     ) -> NetworkOutputs:
-        """`samples` are as the scanner sent them. Fresh masks follow from `frame_id`; None means the fixed ones."""
+        """`samples` are the scanner's own. Fresh masks follow from `frame_id`; None means the fixed ones."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -1,4 +1,4 @@
-"""How far one way of computing a frame may be from another, and the check of a backend on the known frames."""
+"""The limits between two ways of computing a frame, and the check of a backend on the known frames."""
 
 from collections.abc import Iterable
 from typing import NamedTuple

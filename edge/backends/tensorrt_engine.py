@@ -25,8 +25,8 @@ def _library() -> tuple[Any, Any]:
         trt: Any = import_module(tensorrt_module() or "tensorrt")
     except ImportError as error:
         raise InputError(
-            f"TensorRT does not load ({error}). On a Jetson it is apt's python3-libnvinfer, which a venv sees "
-            'with --system-site-packages; elsewhere run: pip install ".[tensorrt]"'
+            f"TensorRT does not load ({error}). On a Jetson it is apt's python3-libnvinfer, which a venv "
+            'sees with --system-site-packages; elsewhere run: pip install ".[tensorrt]"'
         ) from None
     return trt, trt.Logger(trt.Logger.ERROR)
 

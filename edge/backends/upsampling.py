@@ -7,7 +7,7 @@ from .passes import per_pass
 
 
 def _doubling(graph: Graph, node: Node | None) -> tuple[np.ndarray | None, np.ndarray | None] | None:
-    """Weights and bias if the node turns each pixel into its own 2x2 block; no weights for plain repetition."""
+    """Weights and bias if the node turns each pixel into its own 2x2 block; None for plain repetition."""
     if node is None or node.op not in ("ConvTranspose", "Resize"):
         return None
     before, after = graph.shapes[node.inputs[0]], graph.shapes[node.output]

@@ -1,4 +1,4 @@
-"""Each operator that export accepts, before and after a dropout, against PyTorch, in every runtime at hand."""
+"""Each operator that export accepts, before and after a dropout, against PyTorch in every runtime."""
 
 from contextlib import closing
 from importlib.util import find_spec

@@ -73,7 +73,7 @@ class Memory:
 
 
 class PretendGpu:
-    """PyCUDA and cuda-bindings over host memory, running the real kernel source. It proves nothing about a GPU.
+    """PyCUDA and cuda-bindings over host memory, running the real kernel source. No proof of a GPU.
 
     Like a stream, it does no work until it is synchronised; like a driver, it needs a context on the thread.
     """

@@ -1,4 +1,4 @@
-"""The GPU's kernels and host code, run on the CPU against numba and ONNX Runtime. No proof that CUDA works."""
+"""The GPU's kernels and host code, on the CPU against numba and ONNX Runtime. No proof that CUDA works."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple

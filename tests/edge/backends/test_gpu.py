@@ -30,7 +30,7 @@ BACKENDS = [
 
 @pytest.fixture
 def own_cache():
-    """Engines take a while to build, so these tests share the user's cache with each other and the benchmarks."""
+    """Engines take a while to build, so these tests share the user's cache with the benchmarks."""
 
 
 def compare(bundle, frames, name, precision, masks):
