@@ -66,7 +66,8 @@ def main(scenes: Path, bundle: Path | None) -> None:
         calibration = served.bundle.calibration
         validation = Validation(pairs(), served.bundle.manifest.front_end, calibration.tolerance)
         print(
-            f"{served.bundle.name} in {served.backend.precision}, {len(recording)} scenes, tolerance {calibration.tolerance:.4f}"
+            f"{served.bundle.name} in {served.backend.precision}, {len(recording)} scenes, "
+            f"tolerance {calibration.tolerance:.4f}"
         )
 
     print(table(("", *PICTURES), [[label, *cells] for label, cells in validation.image_quality()]))
@@ -89,7 +90,9 @@ def main(scenes: Path, bundle: Path | None) -> None:
     confidence, within = validation.columns["confidence"], validation.mae <= calibration.tolerance
     for low, high in ((0, 0.5), (0.5, 0.95), (0.95, 1)):
         if (group := (confidence >= low) & (confidence < high)).any():
-            label = f"Within tolerance, of {group.sum()} frames with a mean confidence of {confidence[group].mean():.1%}"
+            label = (
+                f"Within tolerance, of {group.sum()} frames at a confidence of {confidence[group].mean():.1%}"
+            )
             rows.append([label, f"{within[group].mean():.1%}"])
     rows += [
         [f"Not trusted: {code}", f"{reasons.count(code) / len(recording):.1%}"]

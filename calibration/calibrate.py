@@ -79,9 +79,8 @@ def calibrate(
     report(f"used       {calibration.frames} frames of {calibration.recordings} recordings")
     report(f"left out   {why_fewer or 'none'}")
     report(f"sources    {', '.join(map(repr, calibration.seen))}")
-    report(
-        f"median MAE {np.median([each.mae for each in observations]):.4f}; plain DAS {np.median([each.das_mae for each in observations]):.4f}"
-    )
+    network_mae, das_mae = np.median([(each.mae, each.das_mae) for each in observations], axis=0)
+    report(f"median MAE {network_mae:.4f}; plain DAS {das_mae:.4f}")
     report(f"tolerance  {calibration.tolerance:.4f}; {within:.0%} of these frames have a bound within it")
     report(f"intervals  {calibration.interval_offset:.4f} + {calibration.interval_slope:.3g} x spread")
     return calibration

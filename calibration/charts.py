@@ -78,15 +78,15 @@ def against_error(validation: Validation, verdicts: np.ndarray) -> Mapping[str, 
     def risk(axes: Axes) -> None:
         known = np.isfinite(mae)
         kept = np.arange(1, known.sum() + 1)
-        for label, rank, style in (
-            ("by MWUR", mwur, {"color": _INK}),
-            ("best possible", mae, {"color": _MUTED, "ls": "--"}),
+        for label, rank, colour in (
+            ("by MWUR", mwur, _INK),
+            ("best possible", mae, _MUTED),
         ):
             axes.plot(
                 100 * kept / len(kept),
                 np.cumsum(mae[known][np.argsort(rank[known])]) / kept,
                 label=label,
-                **style,
+                color=colour,
             )
 
     size = (4.2, 3.6)

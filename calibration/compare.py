@@ -51,4 +51,7 @@ def compare_results(new: Path, old: Path) -> str:
         raise CheckFailed(
             f"{changed} of {frames} verdicts differ from {old}, and {FEWEST_SAME_VERDICTS:.0%} must agree."
         )
-    return f"agrees    with {old}: MWUR within {worst[0]:.2%}, image within {worst[1]:.5f} MAE, {changed} of {frames} verdicts changed"
+    return (
+        f"agrees    with {old}: MWUR within {worst[0]:.2%}, image within {worst[1]:.5f} MAE, "
+        f"{changed} of {frames} verdicts changed"
+    )

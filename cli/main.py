@@ -46,5 +46,7 @@ def main() -> None:
     except ModuleNotFoundError as error:
         if (extra := _EXTRA_OF_MODULE.get(str(error.name))) is None:
             raise
-        click.echo(f'error: this needs {error.name}. In the checkout, run: pip install ".[{extra}]"', err=True)
+        click.echo(
+            f'error: this needs {error.name}. In the checkout, run: pip install ".[{extra}]"', err=True
+        )
         sys.exit(2)

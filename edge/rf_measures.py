@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numba
 import numpy as np
@@ -11,6 +10,7 @@ from jaxtyping import Bool, Float, Inexact
 
 from .acquisition import Acquisition
 from .front_ends.resampling import folded_hz, usable_half_band_hz
+from .schema import once_per_settings
 
 _BLOCK_PERIODS = 16
 _MOST_BLOCKS = 16
@@ -59,7 +59,7 @@ class _Blocks:
     in_band: Bool[np.ndarray, " bins"]
 
 
-@lru_cache(maxsize=16)
+@once_per_settings
 def _plan_blocks(acquisition: Acquisition, samples: int, z_m: tuple[float, float]) -> _Blocks:
     rate_hz, center_hz = acquisition.sampling_frequency_hz, acquisition.center_frequency_hz
     length = 2 ** math.floor(math.log2(min(max(1.4 * _BLOCK_PERIODS * rate_hz / center_hz, 32), samples)))

@@ -1,7 +1,9 @@
 """The base of every settings object that comes from a file or a message."""
 
+from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import tomli
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -9,16 +11,13 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from .errors import InputError
 
 SchemaT = TypeVar("SchemaT", bound="Schema")
+Planner = TypeVar("Planner", bound=Callable[..., Any])
 
 
 class Schema(BaseModel):
     """Immutable and hashable. An unknown key is refused, so that a misspelt one cannot become a default."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    if TYPE_CHECKING:  # pydantic adds it to frozen models, where a type checker does not look
-
-        def __hash__(self) -> int: ...
 
     @classmethod
     def parse(cls: type[SchemaT], values: Any, origin: str) -> SchemaT:
@@ -33,6 +32,11 @@ class Schema(BaseModel):
                 for problem in error.errors()
             ]
             raise InputError(f"{origin}: {'; '.join(problems).replace('Value error, ', '')}") from None
+
+
+def once_per_settings(planner: Planner) -> Planner:
+    """Keeps the plans of the latest settings. Unlike a bare `lru_cache`, it keeps the signature too."""
+    return cast(Planner, lru_cache(maxsize=16)(planner))
 
 
 def read_toml(path: Path) -> dict[str, Any]:

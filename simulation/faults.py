@@ -33,11 +33,11 @@ def noise_only(frame: Frame, in_band: float, rng: np.random.Generator) -> Frame:
     noise, acquisition = _noise(frame, rng, 0), frame.acquisition
     if in_band:
         times_s = acquisition.start_time_s + np.arange(len(noise)) / acquisition.sampling_frequency_hz
-        band = {
-            "half_band_hz": 0.6 * usable_half_band_hz(acquisition),
-            "carrier_hz": acquisition.center_frequency_hz,
-        }
-        noise = resampler(acquisition, len(noise), times_s, **band)(noise).real.T
+        half_band_hz, center_hz = 0.6 * usable_half_band_hz(acquisition), acquisition.center_frequency_hz
+        band_pass = resampler(
+            acquisition, len(noise), times_s, half_band_hz=half_band_hz, carrier_hz=center_hz
+        )
+        noise = np.real(band_pass(noise)).T
     return replace(frame, samples=noise)
 
 

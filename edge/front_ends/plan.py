@@ -1,7 +1,6 @@
 """Everything about a front end that follows from the settings alone, worked out once for all their frames."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ from jaxtyping import Float32, Shaped
 
 from ..acquisition import Acquisition
 from ..errors import FrameRejected
+from ..schema import once_per_settings
 from . import features
 from .beamforming import Beamformer, image_depth_m, plan_beamformer
 from .levels import condition, log_scale, single_precision, white_power
@@ -66,7 +66,7 @@ def input_shape(spec: FrontEndSpec) -> tuple[int, int, int]:
     return 2 if trained.acquisition.demodulation_frequency_hz else 1, trained.samples, trained.elements
 
 
-@lru_cache(maxsize=16)
+@once_per_settings
 def plan_front_end(
     spec: FrontEndSpec, acquisition: Acquisition, shape: tuple[int, int], is_complex: bool
 ) -> FrontEndPlan:
@@ -79,7 +79,7 @@ def plan_front_end(
     if is_complex != bool(acquisition.demodulation_frequency_hz):
         raise FrameRejected(
             "unsupported_settings",
-            "The samples are complex, so demodulation_frequency_hz must give the frequency that they were mixed down by."
+            "The samples are complex, so demodulation_frequency_hz must give their mixing frequency."
             if is_complex
             else "The samples are real, so demodulation_frequency_hz must be 0. Send IQ as complex64.",
         )
@@ -87,7 +87,7 @@ def plan_front_end(
         got, known = ("photoacoustic", "pulse-echo")[:: 1 if acquisition.one_way else -1]
         raise FrameRejected(
             "wrong_settings_for_bundle",
-            f"The frame is {got}, and this bundle was trained for {known} frames. Check one_way, or use another bundle.",
+            f"The frame is {got}, and this bundle was trained for {known} frames. Check one_way and the bundle.",
         )
     if (trained := spec.trained_on) is None:
         beamformer = plan_beamformer(acquisition, shape, spec.image_shape)

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
-import numba
+from numba.core import config
 
-_THREADS: int = min(numba.config.NUMBA_NUM_THREADS, 8)  # pyright: ignore[reportAttributeAccessIssue]
+_THREADS: int = min(config.NUMBA_NUM_THREADS, 8)  # pyright: ignore[reportAttributeAccessIssue]
 
 
 @cache

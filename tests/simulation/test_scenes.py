@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import scipy.ndimage
 
+from sonoedge.calibration.metrics import speckle, speckle_region
 from sonoedge.edge import SonoedgeError, open_recording
 from sonoedge.edge.front_ends.reference import das_image
 from sonoedge.simulation.dataset import write_scenes
@@ -17,11 +18,8 @@ def test_thesis_scene_is_one_dark_cyst_in_rayleigh_speckle():
     assert scene.target.shape == (256, 128)
     assert scipy.ndimage.label(scene.target_mask)[1] == 1
     assert scene.target[scene.target_mask].mean() < scene.target[~scene.target_mask].mean() - 0.15
-    envelope = 10 ** (3 * scene.target[100:220, 30:98])
-    tissue = ~scipy.ndimage.binary_dilation(scene.target_mask, iterations=4)[100:220, 30:98]
-    assert envelope[tissue].mean() / envelope[tissue].std() == pytest.approx(
-        np.sqrt(np.pi / (4 - np.pi)), rel=0.06
-    )
+    tissue = ~scipy.ndimage.binary_dilation(scene.target_mask, iterations=12) & speckle_region(scene.target)
+    assert speckle(scene.target, tissue, 60).snr == pytest.approx(np.sqrt(np.pi / (4 - np.pi)), rel=0.06)
 
 
 def test_compounded_target_has_darker_cysts_than_one_angle():

@@ -1,0 +1,19 @@
+import re
+import subprocess
+import sys
+
+from PIL import Image
+
+from sonoedge.edge import open_recording
+
+
+def test_demo_streams_between_processes_and_leaves_a_picture(tmp_path):
+    command = [sys.executable, "-m", "sonoedge.cli", "demo", "--frames", "6", "--out", tmp_path / "my demo"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    made, dropped = map(int, re.search(r"(\d+) of 6 reconstructed, (\d+) dropped", done.stdout).groups())
+    assert made + dropped == 6
+    assert f"{made} trusted" in done.stdout
+    with Image.open(tmp_path / "my demo" / "demo.png") as picture:
+        assert picture.width > 3 * picture.height
+    assert len(open_recording(tmp_path / "my demo" / "demo-scan.h5")) == 6
