@@ -34,6 +34,8 @@ def _concentration(rng: np.random.Generator, shape: tuple[int, int]) -> Float32[
             course = x + 1j * z + rng.choice((-1, 1)) * np.cumsum(0.02 * size * np.exp(1j * heading))
             pen.line([(point.real, point.imag) for point in course], strength, round(radius), "curve")
     vessels = scipy.ndimage.gaussian_filter(np.asarray(canvas), 0.7)
+    if not vessels.any():  # A lone vessel at the side can leave the image with its first step.
+        return _concentration(rng, shape)
     return np.maximum(vessels / vessels.max(), np.float32(10 ** rng.uniform(-2.3, -1.2)))
 
 

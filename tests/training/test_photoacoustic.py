@@ -45,6 +45,11 @@ def test_the_truth_lies_where_the_sound_comes_from():
     assert max(shifts, key=lambda shift: das[np.roll(vessels, shift, (0, 1))].mean()) == (0, 0)
 
 
+def test_a_scene_whose_only_vessel_misses_the_image_is_drawn_again():
+    scene = simulate_scene("photoacoustic", (1, 496))
+    assert scene.frame.samples.any() and 0.5 < scene.target_mask.max() <= 1
+
+
 def test_echo_frames_travel_as_before():
     for acquisition in (THESIS_ACQUISITION, ONE_WAY):
         parts = encode_frame(Frame(np.zeros((4, 4), np.int16), acquisition))
