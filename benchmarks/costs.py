@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sonoedge.edge.backends.cpu import usable_cores
+from sonoedge.edge.backends.cpu import default_threads
 from sonoedge.edge.backends.cpu_session import session
 from sonoedge.edge.backends.cuda import gpu_graph
 from sonoedge.edge.backends.graph import INPUT, Graph
@@ -69,8 +69,8 @@ def front_end_cost(plan: FrontEndPlan, samples: int) -> Cost:
 
 
 def ceilings() -> tuple[float, float]:
-    """GFLOPS of a large float32 matrix product and GB/s of a large copy, on all cores."""
-    size, cores = 1536, usable_cores()
+    """GFLOPS of a large float32 matrix product and GB/s of a large copy, on the network's threads."""
+    size, cores = 1536, default_threads()
     graph = Graph()
     graph.outputs = [
         graph.add("MatMul", graph.add_input(INPUT, (size, size)), np.ones((size, size), np.float32))

@@ -68,7 +68,7 @@ def frames_like_known(bundle: Bundle, count: int = DISTINCT_FRAMES) -> list[Fram
     for seed in range(count):
         frame = simulate_like(known.acquisition, like.shape, seed, np.iscomplexobj(like))
         samples = frame.samples * min(
-            like.std() / frame.samples.std(), np.ptp(like.real) / np.ptp(frame.samples.real)
+            like.std() / frame.samples.std(), np.ptp(np.real(like)) / np.ptp(np.real(frame.samples))
         )
         frames.append(replace(frame, samples=(samples + like.mean()).astype(like.dtype)))
     return frames

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from ..edge.backends.cpu import CpuNetwork, usable_cores
+from ..edge.backends.cpu import CpuNetwork, default_threads
 from ..edge.backends.cuda import CudaNetwork, gpu_engine, gpu_graph
 from ..edge.backends.cuda_device import Device
 from ..edge.backends.graph import INPUT, Graph, integers
@@ -70,7 +70,7 @@ class Contenders(ExitStack):
 
     def __init__(self, manifest: Manifest, backend: str, threads: int | None = None) -> None:
         super().__init__()
-        self.manifest, self.backend, self.threads = manifest, backend, threads or usable_cores()
+        self.manifest, self.backend, self.threads = manifest, backend, threads or default_threads()
         self.textbook_precision: Precision = "float32" if backend == "cpu" else "float16"
         self._device = None if backend == "cpu" else self.enter_context(Device())
 

@@ -30,7 +30,7 @@ class _Tracer(TorchDispatchMode):
         super().__init__()
         self.recorder = recorder
         self.layer: Callable[[], str] = str
-        self._decompositions = torch.export.default_decompositions().materialize()
+        self._decompositions: Any = torch.export.default_decompositions().materialize()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.overloadpacket.__name__

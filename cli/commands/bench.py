@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     default="fixed",
     help="`fresh` draws new ones for each frame.",
 )
-@click.option("--threads", type=click.IntRange(1), help="The CPU's threads for the network; by default all.")
+@click.option("--threads", type=click.IntRange(1), help="The CPU's threads for the network.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
 @recording_options
 def command(

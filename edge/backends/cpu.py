@@ -20,9 +20,13 @@ from .interface import Backend, NetworkOutputs
 from .passes import PASS_OUTPUTS, split, with_passes, with_statistics
 from .upsampling import fuse_upsampling
 
+# One for each pass at the usual T. More would mostly wait, and in a container fight over its quota.
+_MOST_THREADS = 10
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+def default_threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _MOST_THREADS)
 
 
 def has_int8_dot_product() -> bool:
@@ -37,7 +41,7 @@ class CpuNetwork:
     def __init__(
         self, graph: Graph, manifest: Manifest, precision: Precision, threads: int | None = None
     ) -> None:
-        threads = threads or usable_cores()
+        threads = threads or default_threads()
         self._manifest = manifest
         self._workers = min(threads, manifest.passes)
         self._pool = ThreadPoolExecutor(self._workers, thread_name_prefix="passes")

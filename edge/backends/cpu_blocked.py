@@ -3,7 +3,6 @@
 from functools import cache
 
 import numpy as np
-from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 
 from .cpu_lowering import Convolution, Kernel, Layout, Lowering
 from .cpu_session import session
@@ -21,7 +20,7 @@ def channel_block() -> int | None:
     graph.outputs = [graph.add("Size", packed, shape=(), dtype=np.int64)]
     try:
         (size,) = session(graph, 1).run(None, {INPUT: np.zeros((1, 4, 1, 1), np.float32)})
-    except (ort_errors.Fail, ort_errors.NotImplemented, ort_errors.InvalidGraph):
+    except Exception:  # ONNX Runtime's errors share no other base.
         return None
     return block if (block := int(np.asarray(size))) > 4 else None
 

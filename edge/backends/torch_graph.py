@@ -69,13 +69,15 @@ def _operation(graph: Graph, node: Node) -> Callable[..., Tensor]:
     if op in _REDUCTIONS:
         axes = setting(1)
         return lambda x, _: _REDUCTIONS[op](x, axes, bool(given["keepdims"]))
-    window = (given.get("strides"), given.get("pads", [])[:2])
+    window: tuple[Any, Any] = (given.get("strides"), given.get("pads", [])[:2])
     match op:
         case "Conv":
-            return lambda *inputs: torch.conv2d(*inputs, *window, given["dilations"], given["group"])
+            return lambda x, weights, bias: torch.conv2d(
+                x, weights, bias, *window, given["dilations"], given["group"]
+            )
         case "ConvTranspose":
             rest = (given.get("output_padding", 0), given["group"], given["dilations"])
-            return lambda *inputs: torch.conv_transpose2d(*inputs, *window, *rest)
+            return lambda x, weights, bias: torch.conv_transpose2d(x, weights, bias, *window, *rest)
         case "MaxPool":
             rest = (given["dilations"], bool(given["ceil_mode"]))
             return lambda x: torch.max_pool2d(x, given["kernel_shape"], *window, *rest)
