@@ -18,7 +18,8 @@ from sonoedge.training.studies.report import table
 
 HARMFUL_RISE = 1.2
 CASES = [
-    ("noise only, {:g} (0 white, 1 in band)", faults.noise_only, (0, 1)),
+    ("white noise only", faults.noise_only, (0,)),
+    ("noise only, in the echoes' band", faults.noise_only, (1,)),
     ("noise {:g} dB under the echoes", faults.add_noise, (14, 10, 6, 0)),
     ("{:.0%} of the elements dead", faults.dead_elements, (0.016, 0.03, 0.06, 0.25)),
     ("{:.2%} of the samples clipped", faults.clipping, (0.0005, 0.002, 0.01, 0.1)),
@@ -27,7 +28,7 @@ CASES = [
     ("pitch stated x {:g}", faults.misstated("pitch_m"), (1.03, 1.3)),
     ("sound speed stated x {:g}", faults.misstated("sound_speed_m_s"), (1.02,)),
     ("start time {:g} periods late", faults.late_start, (2, 20)),
-    ("channels shuffled in groups of {:g}", faults.shuffled_channels, (4, 256)),
+    ("channels shuffled in groups of {:g}", faults.shuffled_channels, (2, 8, 256)),
 ]
 
 

@@ -11,12 +11,13 @@ from .result import Reason
 from .rf_measures import RfMeasures
 
 NO_ECHO_SNR_DB = -3.0
-LOWEST_SNR_DB = 11.0
+LOWEST_SNR_DB = 12.0
 LOWEST_COHERENCE = 0.04
 MOST_CLIPPED_SAMPLES = 0.001
 MOST_CLIPPED_ENERGY = 0.03
 CENTER_RATIO_RANGE = (0.55, 1.2)
 MOST_OUTSIDE_BAND = 0.15
+MOST_OUT_OF_ORDER = 0.15
 MOST_BROKEN_SHARE = 0.02
 DISTINCT_PEAK_DB = 6.0
 
@@ -108,5 +109,11 @@ def rf_faults(measures: RfMeasures, acquisition: Acquisition) -> list[Reason]:
             "incoherent_channels",
             "Neighbouring elements hear nothing in common: there is only noise, or the channels are out of order. "
             "Check the probe's contact and the channel map.",
+        )
+    elif measures.out_of_order > MOST_OUT_OF_ORDER + 2 * len(broken) / len(measures.element_db):
+        fault(
+            "channel_order",
+            f"{measures.out_of_order:.0%} of the elements are more like a further one than like their neighbour. "
+            "Check the map from the scanner's channels to the probe's elements.",
         )
     return faults

@@ -22,6 +22,8 @@ _QUIET_SHARE = 0.08
 _SLOW_DRIFT_RATIO = 0.12
 # Elements' offsets and gains differ, so a rail is not quite the same value on each.
 _RAIL_OF_PEAK = 0.8
+# By how much one block's correlations may differ by chance.
+_CHANCE_LIKENESS = 0.35
 SNR_RANGE_DB = (-20.0, 80.0)
 _TINY = 1e-30
 
@@ -41,6 +43,8 @@ class RfMeasures:
     """Of the strongest frequency, in the pass band or not."""
     coherence: float
     """The correlation of neighbouring elements; 0 for noise, and for elements that are no neighbours."""
+    out_of_order: float
+    """The share of the elements that are clearly more like one further along than like the next."""
     center_ratio: float
     """The echoes' mean frequency over the stated centre frequency."""
     outside_band: float
@@ -131,6 +135,7 @@ def measure(
         float(snr_db[len(snr_db) // 5 :].max()),
         10 * math.log10(shapes.sum(axis=0).max() / shapes[:, quiet].sum(axis=0).mean()),
         _coherence(tiles[live]),
+        _out_of_order(_likeness(spectra, live, blocks.in_band), int(live.sum())),
         float(echo @ blocks.ratio),
         float(echo[~blocks.in_band].sum()),
     )
@@ -153,6 +158,38 @@ def _coherence(tiles: np.ndarray) -> float:
     # The taper makes bins alike, which doubles what chance gives; the rest of the factor is margin.
     beyond_chance = np.mean(np.abs(correlation) ** 2 - 3 * chance / power**2)
     return max(float(abs(correlation.mean())), math.sqrt(max(beyond_chance, 0)))
+
+
+def _out_of_order(likeness: Float[np.ndarray, "3 elements"], blocks: int) -> float:
+    return float(np.mean(likeness[1:].max(axis=0) > likeness[0] + _CHANCE_LIKENESS / math.sqrt(blocks)))
+
+
+@numba.njit(nogil=True, fastmath=True, cache=True, error_model="numpy")
+def _likeness(spectra: np.ndarray, live: np.ndarray, in_band: np.ndarray) -> np.ndarray:
+    """Each element's correlation with the next three, as a root mean square over the live blocks."""
+    f32, elements = np.float32, spectra.shape[2]
+    count = elements - 3
+    total, power = np.zeros((3, count), f32), np.empty(elements, f32)
+    cross, line = np.empty((3, 2, count), f32), np.empty((2, elements), f32)
+    for block in np.flatnonzero(live):
+        cross[:], power[:] = 0, 1e-18
+        for frequency in range(len(in_band)):
+            if not in_band[frequency]:
+                continue
+            for e in range(elements):
+                line[0, e], line[1, e] = spectra[block, frequency, e].real, spectra[block, frequency, e].imag
+                power[e] += line[0, e] * line[0, e] + line[1, e] * line[1, e]
+            for lag in range(3):
+                for e in range(count):
+                    other = np.uint64(e + lag + 1)
+                    cross[lag, 0, e] += line[0, e] * line[0, other] + line[1, e] * line[1, other]
+                    cross[lag, 1, e] += line[1, e] * line[0, other] - line[0, e] * line[1, other]
+        for lag in range(3):
+            for e in range(count):
+                total[lag, e] += (cross[lag, 0, e] ** 2 + cross[lag, 1, e] ** 2) / (
+                    power[e] * power[e + lag + 1]
+                )
+    return np.sqrt(total / f32(live.sum()))
 
 
 @numba.njit(nogil=True, fastmath=True, cache=True)

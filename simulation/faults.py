@@ -12,9 +12,16 @@ from ..edge.front_ends.resampling import resampler, usable_half_band_hz
 Fault = Callable[[Frame, float, np.random.Generator], Frame]
 
 
+def _shown(frame: Frame) -> np.ndarray:
+    """The conditioned rows that the image is made of. A fault's strength is measured on them."""
+    depth_m = np.linspace(*frame.acquisition.recorded_depth_m(len(frame.samples)), len(frame.samples))
+    near_m, far_m = frame.acquisition.depth_m or depth_m[[0, -1]]
+    return condition(frame.samples)[(depth_m >= near_m) & (depth_m <= far_m)]
+
+
 def _noise(frame: Frame, rng: np.random.Generator, below_db: float) -> np.ndarray:
     """White, and under the echoes' median level over depth by `below_db`."""
-    row_rms = condition(frame.samples).std(axis=1)
+    row_rms = _shown(frame).std(axis=1)
     return (
         rng.standard_normal(frame.samples.shape, np.float32)
         * np.median(row_rms[row_rms > 0])
@@ -53,7 +60,7 @@ def dead_elements(frame: Frame, share: float, rng: np.random.Generator) -> Frame
 
 def clipping(frame: Frame, share: float, _: np.random.Generator) -> Frame:
     samples = condition(frame.samples)
-    rail = np.quantile(np.abs(samples), 1 - share)
+    rail = np.quantile(np.abs(_shown(frame)), 1 - share)
     return replace(frame, samples=samples.clip(-rail, rail))
 
 

@@ -29,6 +29,7 @@ FAULTS = [
     (faults.dead_elements, 0.25, "dead_elements"),
     (faults.clipping, 0.01, "clipping"),
     (faults.misstated("center_frequency_hz"), 0.5, "spectrum_mismatch"),
+    (faults.shuffled_channels, 8, "channel_order"),
     (faults.shuffled_channels, 1000, "incoherent_channels"),
 ]
 
