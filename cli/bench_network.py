@@ -43,16 +43,19 @@ def race(runners: Mapping[str, Runner], inputs: Sequence[Any], seconds: float) -
 
 
 def whole_at_batch(graph: Graph, passes: int) -> Graph:
-    """Every layer, the encoder too, on T copies of the input."""
+    """Every layer, the encoder too, at batch T. Only the preprocessing before the first convolutions runs once."""
     one = with_passes(graph, 1)
-    whole = with_passes(one, passes, one.reached_from(one.inputs))
-    repeated, whole.shapes[INPUT] = whole.shapes[INPUT], one.shapes[INPUT]
-    layers, whole.nodes = whole.nodes, []
-    copies = whole.add("Expand", INPUT, integers(repeated), shape=repeated)
-    for node in layers:
-        whole.nodes.append(
-            replace(node, inputs=tuple(copies if name == INPUT else name for name in node.inputs))
-        )
+    layers = [node for node in one.nodes if node.op == "Conv" and one.shapes[node.output][0] == 1]
+    varying = one.reached_from([*mask_inputs(one), *(node.output for node in layers)])
+    batched = with_passes(one, passes, varying)
+    whole = batched.emptied()
+    for node in batched.nodes:
+        if node in layers and (source := node.inputs[0]) not in varying:
+            shape = (passes, *one.shapes[source][1:])
+            node = replace(
+                node, inputs=(whole.add("Expand", source, integers(shape), shape=shape), *node.inputs[1:])
+            )
+        whole.nodes.append(node)
     return whole
 
 

@@ -72,7 +72,7 @@ def with_statistics(graph: Graph, spread: Spread) -> Graph:
         return graph.add("Mul", over_passes("ReduceSum", name), scalar(1 / divisor), output=output)
 
     deviation = graph.add("Sub", images, mean(images, passes, "image"))
-    variance = mean(graph.add("Mul", deviation, deviation), passes - spread.ddof, "variance")
+    variance = mean(graph.add("Mul", deviation, deviation), max(passes - spread.ddof, 1), "variance")
     graph.add("Sqrt" if spread.kind == "std" else "Identity", variance, output="spread")
     mean(probabilities, graph.shapes[probabilities][0], "probability")
     highest = over_passes("ReduceMax", probabilities)
