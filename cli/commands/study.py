@@ -25,7 +25,7 @@ _MODULE_OF_STUDY = {
     "--scale",
     type=click.FloatRange(0, 1, min_open=True),
     default=1.0,
-    help="The fraction of the frames and of the epochs. 1 wants a GPU; try 0.1 on a CPU.",
+    help="The fraction of the frames and of the epochs. On a CPU, try 0.1.",
 )
 @click.option(
     "--shrink",

@@ -21,7 +21,8 @@ def beside_published(
     axes.bar(places + 0.2, published, 0.4, label="published", color="0.6")
     axes.set_xticks(places, labels, rotation=30, ha="right")
     axes.set_title(title)
-    axes.legend(fontsize="small")
+    axes.margins(y=0.2)
+    axes.legend(fontsize="small", loc="upper center", ncols=2)
 
 
 def against_mae(axes: Axes, name: str, points: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> None:
