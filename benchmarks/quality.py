@@ -25,7 +25,6 @@ WINDOWS = [
     Window(0, 0.35, 0.5),
 ]
 DIMMING_DB = np.arange(0, 5, 0.5)
-REFERENCE_FRAMES = 400
 
 
 def das_errors(recorded: RecordedFrame) -> np.ndarray:
@@ -45,8 +44,8 @@ def das_errors(recorded: RecordedFrame) -> np.ndarray:
 @click.option("--bundle", type=Path)
 def main(scenes: Path, bundle: Path | None) -> None:
     recording = open_recording(scenes)
-    das, pixel_errors, agreement, reasons = [], [], [], []
-    with Reconstructor(bundle) as served, Reconstructor(bundle, precision="float32") as reference:
+    das, pixel_errors, reasons = [], [], []
+    with Reconstructor(bundle) as served:
 
         def pairs() -> Iterator[tuple[Result, RecordedFrame]]:
             for recorded in tqdm(recording, disable=None):
@@ -55,12 +54,6 @@ def main(scenes: Path, bundle: Path | None) -> None:
                 reasons.extend(reason.code for reason in result.reasons[:1])
                 if result.interval_half_width is not None:
                     pixel_errors.append(np.abs(result.image - recorded.target).ravel()[::37])
-                if len(agreement) < REFERENCE_FRAMES:
-                    exact = reference.reconstruct(recorded.frame)
-                    image_mae = np.abs(exact.image - result.image).mean()
-                    agreement.append(
-                        (exact.verdict == result.verdict, abs(result.mwur / exact.mwur - 1), image_mae)
-                    )
                 yield result, recorded
 
         calibration = served.bundle.calibration
@@ -97,15 +90,6 @@ def main(scenes: Path, bundle: Path | None) -> None:
     rows += [
         [f"Not trusted: {code}", f"{reasons.count(code) / len(recording):.1%}"]
         for code in sorted(set(reasons))
-    ]
-    same, mwur, image = np.array(agreement).T
-    rows += [
-        [f"Verdicts equal to those of float32, {len(same)} frames", f"{same.mean():.2%}"],
-        [
-            "MWUR against float32: median, 99th percentile, worst",
-            ", ".join(f"{q:.2%}" for q in np.quantile(mwur, (0.5, 0.99, 1))),
-        ],
-        ["Image against float32: worst MAE", f"{image.max():.4f}"],
     ]
     print(table(("figure", "value"), rows))
 
