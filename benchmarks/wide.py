@@ -1,12 +1,13 @@
-"""Sizes that nothing was tuned to: other probes, depths and T, changing settings, long files, --help."""
+"""Sizes that nothing was tuned to: other probes, depths and T, changing settings, long files, each command."""
 
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import click
@@ -22,6 +23,7 @@ from sonoedge.edge.backends.graph import Graph
 from sonoedge.edge.bundle import NETWORK
 from sonoedge.edge.recording import RecordingWriter
 from sonoedge.simulation.scenes import THESIS_ACQUISITION, simulate_like
+from sonoedge.training.start import find_start
 
 SHAPES = ((300, 64), (1290, 128), (2000, 192), (4000, 256), (8000, 256))
 # A forked child would report this process's peak memory as its own, so a small process starts it.
@@ -31,7 +33,7 @@ MEASURED = (
 )
 
 
-def median_ms(work: Callable[[int], object], count: int = 12) -> float:
+def median_ms(work: Callable[[int], object], count: int = 60) -> float:
     times_s = []
     for index in range(count):
         start_s = time.perf_counter()
@@ -40,12 +42,11 @@ def median_ms(work: Callable[[int], object], count: int = 12) -> float:
     return 1e3 * float(np.median(times_s))
 
 
-def command(*arguments: object) -> tuple[float, float]:
-    """Seconds and peak memory in MB."""
+def command_row(label: str, *arguments: object) -> str:
     start_s = time.perf_counter()
     line = [sys.executable, "-S", "-c", MEASURED, sys.executable, "-m", "sonoedge.cli", *map(str, arguments)]
     kilobytes = int(subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout)
-    return time.perf_counter() - start_s, kilobytes * 1024 / 1e6
+    return f"| {label} | {time.perf_counter() - start_s:.2f} | {kilobytes * 1024 / 1e6:.0f} |"
 
 
 def frame_row(reconstructor: Reconstructor, shape: tuple[int, int]) -> str:
@@ -75,17 +76,34 @@ def passes_row(bundle: Bundle, passes: int) -> str:
         return f"| {passes} | {median_ms(lambda _: network(values)):.1f} |"
 
 
-def replay_row(folder: Path, count: int) -> str:
+def small_frame_rows(folder: Path, counts: tuple[int, ...]) -> Iterator[str]:
+    """With small frames and a tiny bundle, the time is that of reading, checking and writing."""
     frames = [simulate_like(THESIS_ACQUISITION, (320, 32), seed) for seed in range(4)]
-    if not (folder / "tiny").exists():
-        export_tiny_bundle(folder / "tiny", frames[0])
-    with RecordingWriter(scan := folder / f"{count}.h5") as writer:
-        for index in range(count):
-            writer.write(RecordedFrame(replace(frames[index % 4], frame_id=index)))
-    seconds, megabytes = command(
-        "replay", scan, "--bundle", folder / "tiny", "--out", folder / f"{count}-out.h5"
+    export_tiny_bundle(tiny := folder / "tiny", frames[0])
+    for count in counts:
+        with RecordingWriter(scan := folder / f"{count}.h5") as writer:
+            for index in range(count):
+                writer.write(RecordedFrame(replace(frames[index % 4], frame_id=index)))
+        out = folder / f"{count}-out.h5"
+        yield command_row(f"`replay`, {count:,} small frames", "replay", scan, "--bundle", tiny, "--out", out)
+        yield command_row("`inspect` of the same", "inspect", scan)
+
+
+def scene_rows(folder: Path, count: int) -> Iterator[str]:
+    scenes, results = folder / "scenes.h5", folder / "results.h5"
+    yield command_row(
+        f"`simulate`, {count} scenes", "simulate", "--out", scenes, "--count", count, "--seed", 9
     )
-    return f"| `replay`, {count:,} frames | {seconds:.2f} | {megabytes:.0f} |"
+    yield command_row("`calibrate` on them", "calibrate", scenes, "--out", folder / "calibrated")
+    yield command_row("`replay --out`", "replay", scenes, "--out", results)
+    yield command_row("`replay --against`", "replay", scenes, "--against", results)
+    for kind in ("report", "gif", "dicom"):
+        yield command_row(f"`replay --{kind}`", "replay", scenes, f"--{kind}", folder / f"scenes.{kind}")
+    yield command_row(
+        "`export` of the shipped network",
+        *("export", "--model", "sonoedge.training.network:FocusedUNet", "--weights", find_start("shipped")),
+        *("--front-end", "focused", "--out", folder / "exported"),
+    )
 
 
 @click.command(help=__doc__)
@@ -100,15 +118,11 @@ def main(long: int) -> None:
     for passes in (2, 10, 32, 64):
         print(passes_row(reconstructor.bundle, passes), flush=True)
     print("\n| command | seconds | peak memory, MB |\n|---|---|---|")
-    print("| `--help` | {:.2f} | {:.0f} |".format(*command("--help")))
+    print(command_row("`--help`", "--help"))
+    print(command_row("`doctor`", "doctor"))
     with tempfile.TemporaryDirectory() as name:
-        for count in (10, long):
-            print(replay_row(Path(name), count), flush=True)
-            print(
-                "| `inspect` of the same | {:.2f} | {:.0f} |".format(
-                    *command("inspect", Path(name, f"{count}.h5"))
-                )
-            )
+        for row in chain(small_frame_rows(Path(name), (10, long)), scene_rows(Path(name), 100)):
+            print(row, flush=True)
 
 
 if __name__ == "__main__":
