@@ -10,6 +10,7 @@ import numpy as np
 
 from .acquisition import Acquisition, Frame, RecordedFrame
 from .errors import InputError
+from .hdf5_caches import without_chunk_cache
 
 FORMAT = "sonoedge-recording"
 VERSION = 1
@@ -86,20 +87,13 @@ def count_frames(file: h5py.File) -> int:
     return sum(min(map(len, clip.values()), default=0) for clip in _clips(file))
 
 
-def _uncached(clip: h5py.Group, name: str) -> h5py.Dataset:
-    """A chunk is one frame and is read once, so a cache would only fill memory."""
-    access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
-    access.set_chunk_cache(1, 0, 1)
-    return h5py.Dataset(h5py.h5d.open(clip.id, name.encode(), access), readonly=True)
-
-
 def read_frames(file: h5py.File) -> Iterator[RecordedFrame]:
     """Each complete frame, one at a time."""
     for clip in _clips(file):
         name = f"{file.filename}:{clip.name}"
         acquisition = Acquisition.parse(json.loads(str(clip.attrs["acquisition"])), name)
         source = json.loads(str(clip.attrs["source"]))
-        datasets = {key: _uncached(clip, key) for key in clip}
+        datasets = {key: without_chunk_cache(clip, key) for key in clip}
         for index in range(min(map(len, datasets.values()), default=0)):
             row = {key: dataset[index] for key, dataset in datasets.items()}
             frame = Frame(row["samples"], acquisition, int(row["frame_id"]), int(row["timestamp_ns"]), source)

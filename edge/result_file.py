@@ -16,6 +16,7 @@ from natsort import natsorted
 
 from .errors import InputError
 from .front_ends.spec import IMAGE_SHAPE
+from .hdf5_caches import with_small_index_cache
 from .result import ARRAYS, SCORES, Reason, Result
 
 FORMAT = "sonoedge-results"
@@ -41,7 +42,7 @@ class ResultWriter:
 
     def __init__(self, path: Path | str | BytesIO, *, about: Mapping[str, str] | None = None) -> None:
         """`about` is stored as root attributes. An existing file is never overwritten."""
-        self.file = h5py.File(path, "x")
+        self.file = with_small_index_cache(h5py.File(path, "x", rdcc_nbytes=0))
         self._path = Path(path).resolve() if isinstance(path, str | Path) else None
         self.file.attrs.update({**(about or {}), "format": FORMAT, "version": VERSION})
         self._columns = {
@@ -180,7 +181,7 @@ class ResultFile:
         if self._open is None or self._open[0] != path:
             self.close()
             try:
-                file = h5py.File(path, "r")
+                file = with_small_index_cache(h5py.File(path, "r", rdcc_nbytes=0))
             except OSError as error:
                 cause = "there is no such file" if isinstance(error, FileNotFoundError) else error
                 raise InputError(f"{path} does not open as a result file: {cause}.") from None

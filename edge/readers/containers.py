@@ -20,6 +20,7 @@ import numpy as np
 import psutil
 
 from ..errors import InputError
+from ..hdf5_caches import with_small_index_cache
 from .tree import MAX_METADATA_VALUES, Node, StoredArray, stored
 
 Kind = Literal["HDF5", "MATLAB v5", "MATLAB v7.3", "NumPy .npy", "NumPy .npz", "picture"]
@@ -85,6 +86,7 @@ def open_container(path: Path) -> Iterator[Container]:
         kind, decode = kind_of(path), _decode
         if kind in ("HDF5", "MATLAB v7.3"):
             raw = stack.enter_context(h5py.File(path, "r", rdcc_nbytes=_CHUNK_CACHE_BYTES))
+            with_small_index_cache(raw)
             decode = partial(_decode_hdf5 if kind == "HDF5" else _decode_matlab, raw)
         elif kind == "MATLAB v5":
             raw = _load_matlab(path.resolve(), path.stat().st_mtime_ns, path.stat().st_size)

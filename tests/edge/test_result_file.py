@@ -113,3 +113,22 @@ def test_refusals(tmp_path):
     (tmp_path / "cut.h5").write_bytes(path.read_bytes()[:3000])
     with pytest.raises(InputError, match="truncated"):
         read_results(tmp_path / "cut.h5")
+
+
+def test_memory_does_not_grow_with_the_rows(tmp_path):
+    # In a fresh process, where no memory that other tests freed can hide the growth.
+    script = """
+import sys, numpy, psutil
+from sonoedge.edge.result import ARRAYS, Result
+from sonoedge.edge.result_file import ResultWriter
+result = Result(0, 0, "uncertain", (), "cpu", "b@1", **dict.fromkeys(ARRAYS, numpy.zeros((2, 2))))
+with ResultWriter(sys.argv[1]) as writer:
+    for _ in range(2):
+        for _ in range(20_000):
+            writer.write(result)
+        print(psutil.Process().memory_info().rss)
+"""
+    half_way, at_end = map(
+        int, subprocess.check_output([sys.executable, "-c", script, tmp_path / "r.h5"]).split()
+    )
+    assert at_end - half_way < 2e6
