@@ -19,7 +19,7 @@ ERROR_FLOOR = 1e-3
 # Settings may differ by rounding, and scores by as much as precision and seed may move MWUR.
 _SETTING_SLACK = 0.002
 _SCORE_SLACK = 0.02
-_SCORES = ("mwur", "uq_mean", "snr_db", "coherence")
+_SCORES = ("mwur", "uq_mean", "snr_db", "coherence", "echo_frequency_ratio")
 
 
 def conditions(frame: Frame, result: Result) -> dict[str, float]:

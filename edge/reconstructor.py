@@ -80,6 +80,7 @@ class Reconstructor:
             **summary._asdict(),
             snr_db=measures.snr_db,
             coherence=measures.coherence,
+            echo_frequency_ratio=measures.center_ratio,
             image=outputs.image,
             das=outputs.das,
             mask=(outputs.probability > 0.5).view(np.uint8),

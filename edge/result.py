@@ -21,6 +21,7 @@ SCORES = (
     "interval_slope",
     "snr_db",
     "coherence",
+    "echo_frequency_ratio",
 )
 ARRAYS = {
     "image": np.float32,
@@ -65,6 +66,7 @@ class Result:
     interval_slope: float | None = None
     snr_db: float | None = None
     coherence: float | None = None
+    echo_frequency_ratio: float | None = None
 
     image: Float32[np.ndarray, "depth width"] | None = None
     das: Float32[np.ndarray, "depth width"] | None = None

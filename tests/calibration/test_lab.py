@@ -4,12 +4,14 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
+from scipy.signal import resample_poly
 
 from sonoedge.edge import Bundle, Reconstructor, SonoedgeError, open_recording
 from sonoedge.edge.front_ends.reference import compound
@@ -71,6 +73,19 @@ def test_calibrating_turns_a_foreign_scanner_trusted(lab, new_scenes):
     assert covered[trusted].mean() >= 0.8
     assert errors[trusted].max() <= 0.08
     assert f"{errors.mean():.4f}" in Page(lab / "new.html").text
+
+
+@pytest.mark.parametrize("rate_percent", [90, 110])
+def test_a_scanner_that_changes_its_rate_under_the_same_header_is_not_trusted(lab, new_scenes, rate_percent):
+    with Reconstructor(lab / "bundle") as reconstructor:
+        results = [
+            reconstructor.reconstruct(
+                replace(each.frame, samples=resample_poly(each.frame.samples / 1, rate_percent, 100))
+            )
+            for each in new_scenes
+        ]
+    assert {result.verdict for result in results} == {"uncertain"}
+    assert sum("echo_frequency_ratio" in result.reasons[0].text for result in results) >= 10
 
 
 def test_a_tolerance_that_the_bound_exceeds_is_never_trusted(lab, new_scenes, tmp_path):

@@ -5,12 +5,15 @@ from dataclasses import astuple, replace
 import numpy as np
 import pytest
 
-from sonoedge.edge import backends
+from sonoedge.calibration.calibrate import calibrate
+from sonoedge.edge import Reconstructor, backends
+from sonoedge.edge.acquisition import RecordedFrame
 from sonoedge.edge.backends import cpu, open_backend
 from sonoedge.edge.backends.parity import Outcome, reproduce_known_frames
 from sonoedge.edge.bundle import Bundle
 from sonoedge.edge.errors import CheckFailed, InputError
 from sonoedge.edge.front_ends.plan import plan_front_end
+from sonoedge.simulation.scenes import simulate_like
 
 
 def run(bundle, frame, frame_ids=(0,), **options):
@@ -57,6 +60,24 @@ def test_int8_is_the_default_only_where_it_was_checked_and_the_cpu_has_it(bundle
     assert same(exact, *run(bundle, frames[2]))
     with pytest.raises(InputError, match="no instructions for int8"):
         open_backend(bundle, "cpu", precision="int8")
+
+
+@pytest.mark.skipif(not cpu.has_int8_dot_product(), reason="this CPU has no INT8")
+def test_a_calibration_made_in_float32_serves_in_int8(bundle, frames, tmp_path):
+    scenes = [simulate_like(frames[0].acquisition, (400, 32), seed) for seed in range(40)]
+    with Reconstructor(bundle, backend="cpu", precision="float32") as exact:
+        recorded = [
+            RecordedFrame(each, str(i), target=exact.reconstruct(each).das) for i, each in enumerate(scenes)
+        ]
+        calibrated = bundle.save_calibration(calibrate(exact, recorded, tolerance=1), tmp_path / "calibrated")
+    results = {}
+    for precision in ("float32", "int8"):
+        with Reconstructor(calibrated, backend="cpu", precision=precision) as served:
+            results[precision] = [served.reconstruct(each) for each in scenes]
+    assert sum(result.verdict == "trusted" for result in results["int8"]) >= 29
+    for high, low in zip(*results.values(), strict=True):
+        assert low.mwur != high.mwur and low.verdict == high.verdict
+        assert low.error_bound == pytest.approx(high.error_bound, rel=0.02)
 
 
 @pytest.mark.parametrize(
