@@ -12,13 +12,15 @@ import torch
 from costs import ceilings, cost
 
 from sonoedge.cli.bench import frames_like_known, plan_of
-from sonoedge.cli.bench_network import Contenders, race, whole_at_batch, without_dropout
+from sonoedge.cli.bench_network import Contenders, Runner, race, whole_at_batch, without_dropout
 from sonoedge.cli.bench_stream import require_usable
 from sonoedge.edge import Bundle, Frame, Reconstructor
 from sonoedge.edge.backends.cpu import has_int8_dot_product
 from sonoedge.edge.backends.cuda_device import Device
 from sonoedge.edge.backends.cuda_front_end import CudaFrontEnd
 from sonoedge.edge.backends.graph import Graph
+from sonoedge.edge.backends.interface import NetworkOutputs
+from sonoedge.edge.backends.parity import Outcome, breach, measure_parity
 from sonoedge.edge.backends.upsampling import fuse_upsampling
 from sonoedge.edge.bundle import NETWORK, Manifest
 from sonoedge.edge.front_ends.beamforming import DAS_WINDOW
@@ -59,7 +61,7 @@ def subject(
     manifest = Manifest(name=name, front_end=spec, passes=PASSES, seed=0, dropouts=dropouts)
     graph = rewrite(traced, PASSES)
     if int8:
-        manifest = manifest.model_copy(update={"int8_ranges": int8_ranges(graph, manifest, cases[:1])})
+        manifest = manifest.model_copy(update={"int8_ranges": int8_ranges(graph, manifest, cases[:4])})
     return Subject(name, model, manifest, graph, fold_scales(fold_norms(traced)), inputs)
 
 
@@ -86,6 +88,18 @@ def subjects(
         )
 
 
+def require_parity(lower: Runner, exact: Runner, each: Subject) -> None:
+    """On the frames that took no part in choosing the ranges."""
+
+    def outcome(runner: Runner, values: np.ndarray) -> Outcome:
+        return Outcome.of(NetworkOutputs(*runner(values), das=values))
+
+    parity = measure_parity((outcome(lower, values), outcome(exact, values)) for values in each.inputs[4:])
+    if problem := breach(parity):
+        raise click.ClickException(f"{each.name} in INT8: {problem}")
+    click.echo(f"{each.name} in INT8: MWUR within {parity.mwur:.2%}", err=True)
+
+
 def network_row(each: Subject, backend: str, seconds: float, gflops: float | None) -> str:
     whole = whole_at_batch(each.original, PASSES)
     with Contenders(each.manifest, backend) as contenders, sampling_mode(each.model):
@@ -102,6 +116,8 @@ def network_row(each: Subject, backend: str, seconds: float, gflops: float | Non
         if backend != "cpu":
             runners["fused"] = contenders.ours(fuse_upsampling(each.graph), "float16")
         ms = race(runners, each.inputs, seconds)
+        if "INT8" in runners:
+            require_parity(runners["INT8"], runners["ours"], each)
     own = cost(fuse_upsampling(each.graph) if backend == "cpu" else each.graph).gflop
     best = min(ms["ours"], ms.get("INT8", np.inf))
     cells = [
