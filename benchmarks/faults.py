@@ -1,6 +1,6 @@
 """The table of docs/verdict.md: what each fault does to the error, and whether the verdict notices.
 
-python benchmarks/faults.py test.h5 [--bundle B] [--frames N]
+python benchmarks/faults.py test.h5 [--bundle B] [--settings FILE] [--frames N]
 """
 
 from collections import Counter
@@ -13,6 +13,8 @@ from tqdm import tqdm
 
 from sonoedge.calibration.metrics import mae
 from sonoedge.edge import Reconstructor, open_recording
+from sonoedge.edge.front_ends.reference import reference_image
+from sonoedge.edge.readers import read_settings
 from sonoedge.simulation import faults
 from sonoedge.training.studies.report import table
 
@@ -35,17 +37,20 @@ CASES = [
 @click.command()
 @click.argument("scenes", type=Path)
 @click.option("--bundle", type=Path)
+@click.option("--settings", type=Path)
 @click.option("--frames", default=100)
-def main(scenes: Path, bundle: Path | None, frames: int) -> None:
-    clean = list(islice(open_recording(scenes), frames))
+def main(scenes: Path, bundle: Path | None, settings: Path | None, frames: int) -> None:
+    clean = list(islice(open_recording(scenes, settings=settings and read_settings(settings)), frames))
     with Reconstructor(bundle) as reconstructor:
+        spec = reconstructor.bundle.manifest.front_end
+        targets = [reference_image(each, spec, reconstructor.reconstruct(each.frame).z_m) for each in clean]
 
         def run(fault: faults.Fault, strength: float) -> tuple[np.ndarray, list]:
             rng = np.random.default_rng(0)
             results = [reconstructor.reconstruct(fault(each.frame, strength, rng)) for each in clean]
             errors = [
-                np.nan if r.image is None else mae(r.image, c.target)
-                for r, c in zip(results, clean, strict=True)
+                np.nan if r.image is None else mae(r.image, target)
+                for r, target in zip(results, targets, strict=True)
             ]
             return np.array(errors), results
 
@@ -64,7 +69,7 @@ def main(scenes: Path, bundle: Path | None, frames: int) -> None:
             rows.append(
                 [
                     label,
-                    f"{errors[made].mean() / baseline[made].mean() - 1:+.0%}",
+                    f"{errors[made].mean() / baseline[made].mean() - 1:+.0%}" if made.any() else "",
                     f"{trusted.mean():.1%}",
                     f"{(trusted & (errors > HARMFUL_RISE * baseline)).mean():.1%}",
                     f"`{usual[0][0]}`" if usual else "",

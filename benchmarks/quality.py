@@ -1,6 +1,6 @@
 """The figures of docs/model.md: a calibrated bundle on scenes that it has never seen.
 
-python benchmarks/quality.py test.h5 [--bundle B]
+python benchmarks/quality.py test.h5 [--bundle B] [--masks fresh]
 """
 
 from collections.abc import Iterator
@@ -15,6 +15,7 @@ from sonoedge.edge import Reconstructor, Result, open_recording
 from sonoedge.edge.acquisition import RecordedFrame
 from sonoedge.edge.front_ends.beamforming import DAS_WINDOW, Window, plan_beamformer
 from sonoedge.edge.front_ends.levels import condition, log_scale, white_power
+from sonoedge.edge.masks import MaskMode
 from sonoedge.training.studies.report import table
 
 # Flat windows from f/2.4 to f/1.1, then triangles, which come closest to a compound's speckle.
@@ -42,10 +43,11 @@ def das_errors(recorded: RecordedFrame) -> np.ndarray:
 @click.command()
 @click.argument("scenes", type=Path)
 @click.option("--bundle", type=Path)
-def main(scenes: Path, bundle: Path | None) -> None:
+@click.option("--masks", type=click.Choice(["fixed", "fresh"]), default="fixed")
+def main(scenes: Path, bundle: Path | None, masks: MaskMode) -> None:
     recording = open_recording(scenes)
     das, pixel_errors, reasons = [], [], []
-    with Reconstructor(bundle) as served:
+    with Reconstructor(bundle, masks=masks) as served:
 
         def pairs() -> Iterator[tuple[Result, RecordedFrame]]:
             for recorded in tqdm(recording, disable=None):
