@@ -22,7 +22,7 @@ HARMFUL_RISE = 1.2
 CASES = [
     ("white noise only", faults.noise_only, (0,)),
     ("noise only, in the echoes' band", faults.noise_only, (1,)),
-    ("noise {:g} dB under the echoes", faults.add_noise, (14, 10, 6, 0)),
+    ("noise {:g} dB under the echoes", faults.add_noise, (14, 12, 10, 6, 0)),
     ("{:.0%} of the elements dead", faults.dead_elements, (0.016, 0.03, 0.06, 0.25)),
     ("{:.2%} of the samples clipped", faults.clipping, (0.0005, 0.002, 0.01, 0.1)),
     ("centre frequency stated x {:g}", faults.misstated("center_frequency_hz"), (0.5, 0.7, 1.3, 1.5, 2)),

@@ -11,7 +11,8 @@ from .result import Reason
 from .rf_measures import RfMeasures
 
 NO_ECHO_SNR_DB = -3.0
-LOWEST_SNR_DB = 12.0
+# The error has risen by 20% at about 12 dB. The rest is for the scatter of the measurement.
+LOWEST_SNR_DB = 13.0
 LOWEST_COHERENCE = 0.04
 MOST_CLIPPED_SAMPLES = 0.001
 MOST_CLIPPED_ENERGY = 0.03
@@ -101,7 +102,7 @@ def rf_faults(measures: RfMeasures, acquisition: Acquisition) -> list[Reason]:
     elif measures.snr_db < LOWEST_SNR_DB:
         fault(
             "low_snr",
-            f"Over half of the depth, signal-to-noise is {measures.snr_db:.0f} dB or less, and {LOWEST_SNR_DB:.0f} dB "
+            f"Over half of the depth, signal-to-noise is {measures.snr_db:.1f} dB or less, and {LOWEST_SNR_DB:g} dB "
             "is needed. Check the contact, raise the transmit voltage, or image less deep.",
         )
     elif incoherent:
