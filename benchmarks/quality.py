@@ -10,6 +10,7 @@ import click
 import numpy as np
 from tqdm import tqdm
 
+from sonoedge.calibration.metrics import dice
 from sonoedge.calibration.validation import PICTURES, Validation
 from sonoedge.edge import Reconstructor, Result, open_recording
 from sonoedge.edge.acquisition import RecordedFrame
@@ -46,7 +47,7 @@ def das_errors(recorded: RecordedFrame) -> np.ndarray:
 @click.option("--masks", type=click.Choice(["fixed", "fresh"]), default="fixed")
 def main(scenes: Path, bundle: Path | None, masks: MaskMode) -> None:
     recording = open_recording(scenes)
-    das, pixel_errors, reasons = [], [], []
+    das, pixel_errors, reasons, missed = [], [], [], []
     with Reconstructor(bundle, masks=masks) as served:
 
         def pairs() -> Iterator[tuple[Result, RecordedFrame]]:
@@ -54,6 +55,8 @@ def main(scenes: Path, bundle: Path | None, masks: MaskMode) -> None:
                 result = served.reconstruct(recorded.frame)
                 das.append(das_errors(recorded))
                 reasons.extend(reason.code for reason in result.reasons[:1])
+                if dice(result.mask, recorded.target_mask) < 0.5:
+                    missed.append(result.verdict == "trusted")
                 if result.interval_half_width is not None:
                     pixel_errors.append(np.abs(result.image - recorded.target).ravel()[::37])
                 yield result, recorded
@@ -81,6 +84,7 @@ def main(scenes: Path, bundle: Path | None, masks: MaskMode) -> None:
             lambda ours, theirs: 1 - ours.mean() / theirs.mean(), validation.mae, baseline
         )
         rows.append([f"MAE below {label} ({baseline.mean():.4f})", f"{gain:.1%}"])
+    rows.append(["Scenes whose cysts are missed (Dice under 0.5)", f"{len(missed)}, {sum(missed)} trusted"])
     rows.append(["Half-width of a constant 90% interval", f"{np.quantile(pixel_errors, 0.9):.4f}"])
     confidence, within = validation.columns["confidence"], validation.mae <= calibration.tolerance
     for low, high in ((0, 0.5), (0.5, 0.95), (0.95, 1)):
