@@ -43,6 +43,8 @@ def is_repeat(frame: Frame, previous: Frame | None) -> bool:
 
 def broken_elements(element_db: Float[np.ndarray, " elements"]) -> Int[np.ndarray, " broken"]:
     """Those that are stuck, far louder than their neighbours, or in a run that is abruptly far quieter."""
+    if np.ptp(element_db) < min(_DEAD_BELOW_DB, _LOUD_ABOVE_DB):
+        return np.empty(0, int)
     index = np.arange(len(element_db))
     neighbours = np.abs(index[-1] - np.abs(index[-1] - (index[:, None] + np.arange(-4, 5))))
     ordered = np.sort(element_db[neighbours], axis=1)

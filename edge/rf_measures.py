@@ -81,7 +81,7 @@ def _plan_blocks(acquisition: Acquisition, samples: int, z_m: tuple[float, float
     return _Blocks(
         int(first),
         np.linspace(first, last, count).astype(int),
-        np.hanning(length + 1)[:-1, None].astype(np.float32),
+        np.hanning(length + 1)[:-1].astype(np.float32),
         1 + offset_hz / center_hz,
         np.abs(offset_hz) <= usable_half_band_hz(acquisition),
     )
@@ -104,8 +104,7 @@ def measure(
     )
     element_db = 10 * np.log10(energy.reshape(elements, -1).sum(axis=1, dtype=np.float64) + _TINY)
 
-    stretches = conditioned[blocks.starts[:, None] + np.arange(len(blocks.taper))]
-    stretches *= blocks.taper
+    stretches = _tapered(conditioned.view(np.float32), blocks.starts, blocks.taper).view(conditioned.dtype)
     transform = scipy.fft.fft if np.iscomplexobj(conditioned) else scipy.fft.rfft
     spectra = np.asarray(transform(stretches, axis=1))
     power, tiles = _spectra(spectra, blocks.in_band, _TILE_ELEMENTS)
@@ -190,6 +189,17 @@ def _likeness(spectra: np.ndarray, live: np.ndarray, in_band: np.ndarray) -> np.
                     power[e] * power[e + lag + 1]
                 )
     return np.sqrt(total / f32(live.sum()))
+
+
+@numba.njit(nogil=True, cache=True)
+def _tapered(values: np.ndarray, starts: np.ndarray, taper: np.ndarray) -> np.ndarray:
+    stretches = np.empty((len(starts), len(taper), values.shape[1]), np.float32)
+    for block in range(len(starts)):
+        for row in range(len(taper)):
+            source, target = values[starts[block] + row], stretches[block, row]
+            for column in range(len(source)):
+                target[column] = source[column] * taper[row]
+    return stretches
 
 
 @numba.njit(nogil=True, fastmath=True, cache=True)

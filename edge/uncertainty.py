@@ -30,9 +30,14 @@ def entropy(probability: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*sha
     return -sum((p * np.log2(np.maximum(p, tiny)) for p in (probability, 1 - probability)), np.float32(0))
 
 
-def _middle(values: np.ndarray) -> np.ndarray:
-    """The two values whose mean is the median. A vectorised sort beats `numpy.median` several times over."""
-    return np.sort(values, axis=None)[[(values.size - 1) // 2, values.size // 2]]
+def _middle(values: np.ndarray) -> tuple[float, float]:
+    """The two values whose mean is the median. It reorders `values`.
+
+    `numpy.median` partitions at several places at once, which is not vectorised and several times slower.
+    """
+    flat, upper = values.ravel(), values.size // 2
+    flat.partition(upper)
+    return float(flat[: (values.size + 1) // 2].max()), float(flat[upper])
 
 
 def scores(
@@ -41,8 +46,7 @@ def scores(
     conservative_mask: Shaped[np.ndarray, "depth width"],
 ) -> Scores:
     wur = weighted_uncertainty(spread, conservative_mask)
+    uq_mean, uq_max = float(wur.mean()), float(wur.max())
     # Entropy rises with the distance from certainty, so only the middle pixels need their logarithms.
-    doubt = _middle(np.minimum(probability, 1 - probability)).astype(np.float64)
-    return Scores(
-        float(_middle(wur).mean()), float(wur.mean()), float(wur.max()), float(entropy(doubt).mean())
-    )
+    doubt = np.array(_middle(np.minimum(probability, 1 - probability)))
+    return Scores(sum(_middle(wur)) / 2, uq_mean, uq_max, float(entropy(doubt).sum()) / 2)
