@@ -1,4 +1,4 @@
-"""Measures the daemon itself, as a real process on loopback. docs/service.md holds the figures.
+"""Measures the daemon itself, as a real process on loopback. docs/service.md and performance.md hold the figures.
 
 python benchmarks/soak.py soak    memory and latency at the start and end of 100,000 frames (needs PyTorch)
 python benchmarks/soak.py cost    start to ready, memory, and the cost per frame beside front end and network

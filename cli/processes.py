@@ -1,5 +1,6 @@
 """Our own commands as child processes, for the demo and the benchmark."""
 
+import signal
 import socket
 import subprocess
 import sys
@@ -17,6 +18,8 @@ def free_endpoints() -> list[str]:
 
 @contextmanager
 def sonoedge_process(*arguments: str, quiet: bool = False) -> Iterator["subprocess.Popen[bytes]"]:
+    # By default SIGTERM would skip the `finally`, and leave the child running.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     output = subprocess.DEVNULL if quiet else None
     with subprocess.Popen(
         [sys.executable, "-m", str(__package__), *arguments], stdout=output, stderr=output

@@ -112,7 +112,7 @@ function showResult() {
   fill("reasons", result.reasons.length ? result.reasons.map(({ text }) => text) : ["The RF is sound, and the error bound is within tolerance."]);
   fill("scores", [
     ["MWUR", number(result.mwur, 4)],
-    ["Confidence", number(result.confidence && 100 * result.confidence, 0, " %")],
+    ["Confidence", number(result.confidence && Math.floor(1000 * result.confidence) / 10, 1, " %")],
     ["Error bound (MAE)", number(result.error_bound, 3)],
     ["Signal to noise", number(result.snr_db, 0, " dB")],
   ]);

@@ -2,6 +2,7 @@ import re
 import subprocess
 import sys
 
+import psutil
 from PIL import Image
 
 from sonoedge.edge import open_recording
@@ -17,3 +18,24 @@ def test_demo_streams_between_processes_and_leaves_a_picture(tmp_path):
     with Image.open(tmp_path / "my demo" / "demo.png") as picture:
         assert picture.width > 3 * picture.height
     assert len(open_recording(tmp_path / "my demo" / "demo-scan.h5")) == 6
+
+
+def test_a_demo_that_is_terminated_leaves_no_daemon_behind(tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "sonoedge.cli",
+        "demo",
+        "--frames",
+        "6",
+        "--fps",
+        "0.1",
+        "--out",
+        tmp_path,
+    ]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as demo:
+        assert any("scanner connected" in line for line in demo.stderr)
+        children = psutil.Process(demo.pid).children()
+        demo.terminate()
+        assert demo.wait(30) == 143
+    assert len(children) == 2 and not any(child.is_running() for child in children)
