@@ -131,6 +131,8 @@ def test_the_page(rig, browser):
 
     browser.find_element("id", "snapshot").click()
     (saved,) = rig.until(lambda: list(rig.folder.glob(f"sonoedge-*-frame-{held}.png")))
+    # Chromium takes the name before the file is complete.
+    rig.until(lambda: saved.exists() and b"IEND" in saved.read_bytes()[-12:])
     assert (np.asarray(Image.open(saved).convert("RGB")) == 200).all(axis=2).mean() > 0.1
     assert frame_id() == held
     browser.find_element("id", "freeze").click()
