@@ -93,7 +93,7 @@ def read_frames(file: h5py.File) -> Iterator[RecordedFrame]:
         name = f"{file.filename}:{clip.name}"
         acquisition = Acquisition.parse(json.loads(str(clip.attrs["acquisition"])), name)
         source = json.loads(str(clip.attrs["source"]))
-        datasets = {key: without_chunk_cache(clip, key) for key in clip}
+        datasets = {key: without_chunk_cache(clip, key) for key in map(str, clip)}
         for index in range(min(map(len, datasets.values()), default=0)):
             row = {key: dataset[index] for key, dataset in datasets.items()}
             frame = Frame(row["samples"], acquisition, int(row["frame_id"]), int(row["timestamp_ns"]), source)
