@@ -64,7 +64,7 @@ def test_unseen_scenes_beat_das_and_their_cysts_are_found(reconstruct):
     pairs = [(reconstruct(scene.frame), scene) for scene in scenes]
     network, das = np.mean([[mae(r.image, s.target), mae(r.das, s.target)] for r, s in pairs], axis=0)
     assert network < 0.55 * das
-    # Noise can hide a cyst, but then the frame must not be trusted.
+    # One of these scenes loses its cyst in noise, and is `low_snr`. docs/model.md counts such misses.
     overlaps = [
         dice(r.mask, s.target_mask) for r, s in pairs if r.verdict == "trusted" and s.target_mask.any()
     ]
