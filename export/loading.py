@@ -5,7 +5,6 @@ import importlib.util
 import pickle
 import sys
 import zipfile
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from ..edge.errors import InputError
+from .legacy_checkpoint import load_legacy, stand_in
 
 
 def load_object(where: str) -> Any:
@@ -65,28 +65,13 @@ def load_preprocess(where: str) -> Callable[[Tensor], Tensor]:
     return _user_code(where, found) if isinstance(found, type) else found
 
 
-class _Inert:
-    """Stands in for each object that a checkpoint holds beside its tensors, such as an argparse.Namespace."""
-
-    def __init__(self, *_: object) -> None:
-        pass
-
-    def __setstate__(self, _: object) -> None:
-        pass
-
-
 def _read(path: Path) -> Any:
     if path.suffix.lower() == ".safetensors":
         return safetensors.torch.load_file(path)
-    names = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
-    stand_ins: list[Any] = [
-        (
-            type("Inert", (_Inert,), {"__new__": lambda *_: OrderedDict()} if "dict" in name.lower() else {}),
-            name,
-        )
-        for name in names
-    ]
-    with torch.serialization.safe_globals(stand_ins):
+    if not zipfile.is_zipfile(path):
+        return load_legacy(path)
+    names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    with torch.serialization.safe_globals([(stand_in(name), name) for name in names]):
         return torch.load(path, map_location="cpu", weights_only=True)
 
 

@@ -93,12 +93,14 @@ def test_a_truncated_file_is_named(tmp_path, name, kept):
         load_weights(network(), path)
 
 
-def test_nothing_in_a_checkpoint_is_run(tmp_path):
+@pytest.mark.parametrize("zipped", [True, False])
+def test_nothing_in_a_checkpoint_is_run(tmp_path, zipped):
     class MakesAFile:
         def __reduce__(self):
             return np.save, (str(tmp_path / "ran.npy"), 1)
 
-    torch.save({"model": network().state_dict(), "extra": MakesAFile()}, tmp_path / "w.pt")
+    saved = {"model": network().state_dict(), "extra": MakesAFile(), "best_dice": np.float64(0.9)}
+    torch.save(saved, tmp_path / "w.pt", _use_new_zipfile_serialization=zipped)
     assert load_weights(network(), tmp_path / "w.pt") == "model."
     assert not (tmp_path / "ran.npy").exists()
 
