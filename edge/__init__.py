@@ -1,5 +1,6 @@
 """One frame to one result."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,9 @@ if TYPE_CHECKING:
     from .readers import open_recording
     from .reconstructor import Reconstructor
     from .result import Result
+
+# ONNX Runtime reads this once, when it is imported; without it, it reports to its maker.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 __all__ = ["Acquisition", "Bundle", "Frame", "Reconstructor", "Result", "SonoedgeError", "open_recording"]
 

@@ -4,6 +4,9 @@ import onnxruntime
 
 from .graph import Graph
 
+# For a program that imported ONNX Runtime before us, when it is too late for ORT_DISABLE_TELEMETRY.
+onnxruntime.disable_telemetry_events()
+
 
 def session(graph: Graph, threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
