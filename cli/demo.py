@@ -9,10 +9,10 @@ from pathlib import Path
 
 import click
 import numpy as np
-from tqdm import tqdm
 
 from ..edge.acquisition import RecordedFrame
 from ..edge.pictures import side_by_side
+from ..edge.progress import Progress
 from ..edge.recording import RecordingWriter
 from ..simulation.scanner import simulated_clip
 from ..streaming import ResultSubscriber
@@ -32,7 +32,7 @@ def run_demo(frames: int, fps: float, out: Path, daemon_flags: list[str], view: 
         )
         scan.unlink(missing_ok=True)
         with RecordingWriter(scan) as writer:
-            for frame in tqdm(
+            for frame in Progress(
                 simulated_clip(frames), "simulating", frames, unit="frame", leave=False, disable=None
             ):
                 writer.write(RecordedFrame(frame))
@@ -75,7 +75,7 @@ def _results(
 
 def _summarise(messages: Iterator[ResultMessage], frames: int, fps: float) -> ResultMessage:
     rows, verdicts, reasons, last = [], Counter[str](), Counter[str](), None
-    for last in tqdm(messages, "streaming", frames, unit="frame", leave=False, disable=None):
+    for last in Progress(messages, "streaming", frames, unit="frame", leave=False, disable=None):
         result = last.result
         rows.append((time.monotonic(), last.latency_ms, result.mwur, result.error_bound))
         verdicts[result.verdict] += 1

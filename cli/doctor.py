@@ -76,8 +76,6 @@ def _output(*command: str, mend: str) -> str:
 
 
 def _python() -> str:
-    if sys.version_info >= (3, 14):
-        raise CheckFailed(f"{platform.python_version()} is untested. Make the venv with Python 3.10 to 3.13.")
     return f"{platform.python_version()} on {platform.machine()}, in {sys.prefix}"
 
 
@@ -113,8 +111,8 @@ def _tensorrt() -> str:
     version = _output(
         sys.executable, "-c", "import tensorrt; print(tensorrt.__version__)", mend=_TENSORRT_MEND
     )
-    if not (10, 3) <= tuple(map(int, re.findall(r"\d+", version)[:2])) < (12, 0):
-        raise CheckFailed(f"{version} is outside 10.3 to 11. On a Jetson, install JetPack 6.1 or later.")
+    if not (10, 13) <= tuple(map(int, re.findall(r"\d+", version)[:2])) < (12, 0):
+        raise CheckFailed(f"{version} is outside 10.13 to 11. On a Jetson, install JetPack 7.")
     return version
 
 

@@ -1,17 +1,14 @@
 """The base of every settings object that comes from a file or a message."""
 
+import tomllib
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, Self, cast
 
-import tomli
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from .errors import InputError
-
-SchemaT = TypeVar("SchemaT", bound="Schema")
-Planner = TypeVar("Planner", bound=Callable[..., Any])
 
 
 class Schema(BaseModel):
@@ -20,7 +17,7 @@ class Schema(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @classmethod
-    def parse(cls: type[SchemaT], values: Any, origin: str) -> SchemaT:
+    def parse(cls, values: Any, origin: str) -> Self:
         """Validate `values`, or raise one line that names `origin` and each bad key."""
         try:
             return cls.model_validate(values)
@@ -34,7 +31,7 @@ class Schema(BaseModel):
             raise InputError(f"{origin}: {'; '.join(problems).replace('Value error, ', '')}") from None
 
 
-def once_per_settings(planner: Planner) -> Planner:
+def once_per_settings[Planner: Callable[..., Any]](planner: Planner) -> Planner:
     """Keeps the plans of the latest settings. Unlike a bare `lru_cache`, it keeps the signature too."""
     return cast(Planner, lru_cache(maxsize=16)(planner))
 
@@ -42,8 +39,8 @@ def once_per_settings(planner: Planner) -> Planner:
 def read_toml(path: Path) -> dict[str, Any]:
     """A TOML file's contents, with or without the byte-order mark that Windows editors add."""
     try:
-        return tomli.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except tomli.TOMLDecodeError as error:
+    except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import h5py
-from tqdm import tqdm
 
 from ..edge.acquisition import RecordedFrame
 from ..edge.errors import InputError
+from ..edge.progress import Progress
 from ..edge.recording import RecordingWriter, count_frames
 from .scenes import SceneKind, Setup, simulate_scene
 
@@ -28,7 +28,7 @@ def write_scenes(
         writer.flush()
         done = min(count_frames(writer.file), count)
         pending: deque[Future[RecordedFrame]] = deque()
-        for index in tqdm(range(done, count), initial=done, total=count, unit="scene", disable=None):
+        for index in Progress(range(done, count), initial=done, total=count, unit="scene", disable=None):
             for ahead in range(index + len(pending), min(index + 2 * threads, count)):
                 pending.append(pool.submit(simulate_scene, kind, (seed, ahead), setup))
             scene = pending.popleft().result()

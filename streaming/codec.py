@@ -12,7 +12,6 @@ from pydantic_core import from_json, to_json
 from ..edge.acquisition import Acquisition, Frame
 from ..edge.errors import InputError
 from ..edge.result import ARRAYS, SCORES, Reason, Result, Verdict
-from ..edge.schema import SchemaT
 from .status import Header, Status
 
 VERSION = 1
@@ -147,7 +146,7 @@ def decode_status(parts: Sequence[Part]) -> Status:
     return _header(parts, STATUS, Status)
 
 
-def _header(parts: Sequence[Part], topic: bytes, schema: type[SchemaT]) -> SchemaT:
+def _header[Kind: Header](parts: Sequence[Part], topic: bytes, schema: type[Kind]) -> Kind:
     origin = f"{topic.decode()} header"
     if len(parts) < 2 or parts[0] != topic:
         raise InputError(f'the first part must be "{topic.decode()}" alone, and the second the header.')

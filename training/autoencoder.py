@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from jaxtyping import Complex64, Float32
 from torch import Tensor, nn
-from tqdm import tqdm
 
+from ..edge.progress import Progress
 from .undersampling import Image, Operator, full_image, undersample
 
 SIDE_MULTIPLE = 16
@@ -74,7 +74,7 @@ def train_autoencoder(patches: Sequence[Operator], rate: float, steps: int, seed
     optimiser = torch.optim.Adam(network.parameters(), _LEARNING_RATE, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
     truths = torch.view_as_real(torch.stack([full_image(patch) for patch in patches]))
-    for _ in tqdm(range(steps), f"training at {rate:g}x", disable=None, leave=False):
+    for _ in Progress(range(steps), f"training at {rate:g}x", disable=None, leave=False):
         chosen = rng.integers(len(patches), size=_BATCH)
         batch = [undersample(patches[index], rate, rng) for index in chosen]
         guesses, divergence = network(torch.stack([each.compensated for each in batch]))

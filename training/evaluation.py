@@ -5,13 +5,13 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
 from ..calibration.metrics import Estimate, bootstrap_interval, dice, flat_image, mae, pearson
 from ..edge.acquisition import RecordedFrame
 from ..edge.bundle import Bundle
 from ..edge.errors import InputError
 from ..edge.front_ends.reference import reference_image
+from ..edge.progress import Progress
 from ..edge.reconstructor import Reconstructor
 
 SUMMARY_HEADER = ("frames", "MAE", "flat image", "DAS", "Dice", "r(MWUR, MAE)")
@@ -55,7 +55,7 @@ def spread_of(values: np.ndarray, digits: str) -> str:
 def score(bundle: Bundle, frames: Iterable[RecordedFrame], count: int) -> Scored:
     rows = []
     with Reconstructor(bundle, backend="cpu", threads=torch.get_num_threads()) as reconstructor:
-        for recorded in tqdm(frames, "scoring", count, leave=False, unit="frame", disable=None):
+        for recorded in Progress(frames, "scoring", count, leave=False, unit="frame", disable=None):
             result = reconstructor.reconstruct(recorded.frame)
             if result.image is None or result.das is None or result.mask is None or result.z_m is None:
                 raise InputError(f"Frame {result.frame_id} of {recorded.clip}: {result.reasons[0].text}")

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 from jaxtyping import Bool, Float16, Int
-from tqdm import tqdm
 
 from ..edge.acquisition import RecordedFrame
 from ..edge.errors import FrameRejected, InputError
@@ -13,6 +12,7 @@ from ..edge.front_ends import features
 from ..edge.front_ends.plan import FrontEndPlan, input_shape, plan_front_end
 from ..edge.front_ends.reference import reference_image
 from ..edge.front_ends.spec import FrontEndSpec
+from ..edge.progress import Progress
 from .kept import whole
 
 
@@ -31,7 +31,7 @@ def write_examples(
     ]
     with whole(path) as partial:
         rows = np.lib.format.open_memmap(partial, "w+", np.dtype(layout), (count,))
-        for index, recorded in enumerate(tqdm(frames, "front end", count, unit="frame", disable=None)):
+        for index, recorded in enumerate(Progress(frames, "front end", count, unit="frame", disable=None)):
             plan = plan_for(recorded, spec)
             rows["input"][index] = values = plan.run(recorded.frame.samples).network_input
             rows["target"][index] = reference_image(recorded, spec, plan.z_m)

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.backends.cpu import get_cpu_capability
-from tqdm import tqdm
 
 from ..edge.errors import CheckFailed, InputError
 from ..edge.front_ends.plan import input_shape
 from ..edge.front_ends.spec import FrontEndSpec
+from ..edge.progress import Progress
 from .examples import Examples
 from .kept import whole
 from .losses import branch_losses, passes_needed
@@ -111,7 +111,7 @@ def fit(
 
     next_save_s = time.monotonic()
     is_hidden = None if team.leads and first_step < steps else True
-    progress = tqdm(range(first_step, steps), "training", steps, initial=first_step, disable=is_hidden)
+    progress = Progress(range(first_step, steps), "training", steps, initial=first_step, disable=is_hidden)
     for step in progress:
         rng = np.random.default_rng((recipe.seed, 1, step))
         torch.manual_seed(int(rng.integers(2**62)) + team.rank)

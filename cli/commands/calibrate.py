@@ -43,10 +43,10 @@ def command(
     RECORDINGS are files or folders, with targets or several angles, of at least 29 different scenes.
     """
     import sklearn  # noqa: F401  (a missing extra is reported before the long part)
-    from tqdm import tqdm
 
     from ...calibration.calibrate import calibrate
     from ...edge.bundle import Bundle, check_replaceable
+    from ...edge.progress import Progress
     from ...edge.reconstructor import Reconstructor
 
     check_outputs([out], overwrite=overwrite, inputs=[*recordings])
@@ -61,6 +61,8 @@ def command(
         opened = [stack.enter_context(open_file(path, **references)) for path in recordings]
         reconstructor = stack.enter_context(Reconstructor(loaded, backend=backend))
         click.echo(f"bundle     {loaded.name}, on {reconstructor.backend.name}")
-        frames = tqdm(chain(*opened), total=sum(map(len, opened)), unit="frame", leave=False, disable=None)
+        frames = Progress(
+            chain(*opened), total=sum(map(len, opened)), unit="frame", leave=False, disable=None
+        )
         calibration = calibrate(reconstructor, frames, tolerance, click.echo)
     click.echo(f"wrote      {loaded.save_calibration(calibration, out).path}")

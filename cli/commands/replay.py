@@ -121,8 +121,7 @@ def command(
 def _replay(
     recording: "Recording", reconstructor: "Reconstructor", results: Path | None, is_kept: bool
 ) -> "Summary":
-    from tqdm import tqdm
-
+    from ...edge.progress import Progress
     from ...edge.replay import replay
     from ...edge.result_file import ResultWriter
 
@@ -145,7 +144,7 @@ def _replay(
             )
 
         try:
-            with tqdm(recording, unit="frame", leave=False, disable=None) as frames:
+            with Progress(recording, unit="frame", leave=False, disable=None) as frames:
                 summary = replay(takewhile(lambda _: not signals, frames), reconstructor, writer)
         except InputError as error:
             raise InputError(f"{error}{kept()}") from None

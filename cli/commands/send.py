@@ -37,8 +37,7 @@ def command(
     open_file: Callable[..., "Recording"],
 ) -> None:
     """Play a recording as a scanner would."""
-    from tqdm import tqdm
-
+    from ...edge.progress import Progress
     from ...streaming import FramePublisher
 
     with (
@@ -46,12 +45,12 @@ def command(
         FramePublisher(to, keys=keys, lossless=True) as publisher,
     ):
         due_s, sent = 0.0, 0
-        for frame in tqdm(
+        for frame in Progress(
             _frames(recording, loop), total=None if loop else len(recording), unit="frame", disable=None
         ):
             time.sleep(max(0, due_s - time.monotonic()))
             if not publisher.wait_for_subscriber(0):
-                tqdm.write(f"waiting for `sonoedge serve` to connect to {to}", file=sys.stderr)
+                Progress.write(f"waiting for `sonoedge serve` to connect to {to}", file=sys.stderr)
                 if not publisher.wait_for_subscriber(wait_s):
                     raise CheckFailed(
                         f"no daemon came to {to} in {wait_s:g} s. Start: sonoedge serve --frames {to}"

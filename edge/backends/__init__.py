@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from .interface import Backend
 
 BackendName = Literal["auto", "tensorrt", "torch-cuda", "cpu"]
-# A desktop or container with a GPU, a Jetson on JetPack 6, any Jetson, and WSL with NVIDIA's driver.
+# A desktop or container with a GPU, a Jetson by its device or by its release file, and WSL with NVIDIA's driver.
 _SIGNS_OF_A_GPU = ("/dev/nvidiactl", "/dev/nvgpu", "/etc/nv_tegra_release", "/usr/lib/wsl/lib/libcuda.so.1")
 
 

@@ -27,7 +27,7 @@ def test_each_fault_comes_with_its_mend(rig, bundles):
         "GPU permissions": ("FAIL", "Install the driver"),
         "CUDA": ("FAIL", "/usr/local/cuda/bin"),
         "PyCUDA": ("FAIL", ".[cuda]"),
-        "TensorRT": ("FAIL", "JetPack 6.1"),
+        "TensorRT": ("FAIL", "JetPack 7"),
         "power mode": ("warn", "nvpmodel -m"),
         "bundle": ("FAIL", "sonoedge export"),
         "results endpoint": ("FAIL", "Stop what holds it"),

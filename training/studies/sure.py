@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
 from ...edge.acquisition import Frame
 from ...edge.errors import FrameRejected, InputError
 from ...edge.front_ends.plan import plan_front_end
 from ...edge.front_ends.spec import IMAGE_SHAPE, FrontEndSpec
+from ...edge.progress import Progress
 from ...edge.readers import Recording
 from ...simulation.scenes import tissue_scene
 from ..autoencoder import Autoencoder, train_autoencoder
@@ -114,7 +114,7 @@ def _networks(work: Path, scenes: int, steps: int) -> dict[Case, Network]:
         )
         return [
             ElementSampling.of(_scene(_TRAINING_SEED, index), np.s_[top : top + _PATCH, left : left + _PATCH])
-            for index, (top, left) in enumerate(tqdm(corners, "simulating", disable=None))
+            for index, (top, left) in enumerate(Progress(corners, "simulating", disable=None))
         ]
 
     def weights(case: Case) -> dict[str, np.ndarray]:
@@ -152,7 +152,7 @@ def _outcomes(
 
     stored = [
         kept(folder / f"{index}.npz", partial(try_every_case, index))
-        for index in tqdm(range(count), data, disable=None)
+        for index in Progress(range(count), data, disable=None)
     ]
     return [
         Outcome(
