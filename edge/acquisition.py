@@ -26,6 +26,11 @@ MAX_DEPTH_M = 0.5
 class Acquisition(Schema):
     """One plane wave from a linear array. Element 0 has the most negative x."""
 
+    HASHED_IN_VERSION_1 = (
+        *("sampling_frequency_hz", "center_frequency_hz", "pitch_m", "sound_speed_m_s", "start_time_s"),
+        *("angle_rad", "demodulation_frequency_hz", "depth_m"),
+    )
+
     sampling_frequency_hz: float = Field(description="Samples per second and element.")
     center_frequency_hz: float = Field(description="Centre frequency of the pulse.")
     pitch_m: float = Field(description="Distance between element centres.")

@@ -13,13 +13,14 @@ from typing import Literal
 import numpy as np
 from jaxtyping import Float
 from pydantic import Field
+from pydantic_core import to_json
 
 from .acquisition import Acquisition, Frame
 from .calibration import Calibration
 from .errors import InputError
 from .front_ends.spec import FrontEndSpec
 from .masks import Dropout
-from .schema import Schema
+from .schema import Schema, stable_values
 
 VERSION = 1
 SHIPPED = Path(__file__).parent / "shipped" / "focused"
@@ -37,6 +38,8 @@ SpreadKind = Literal["std", "variance"]
 
 class Spread(Schema):
     """How the passes become the uncertainty map. The divisor is T - ddof."""
+
+    HASHED_IN_VERSION_1 = ("kind", "ddof")
 
     kind: SpreadKind = "std"
     ddof: Literal[0, 1] = 0
@@ -89,7 +92,8 @@ class Bundle:
     def __init__(self, path: Path, manifest: Manifest) -> None:
         self.path = path
         self.manifest = manifest
-        self.name = f"{manifest.name}@{sha256(manifest.model_dump_json().encode())[:8]}"
+        stored = manifest.model_dump_json(exclude_unset=True)
+        self.name = f"{manifest.name}@{sha256(stored.encode())[:8]}"
         self.calibration: Calibration | None = None
 
     @classmethod
@@ -119,8 +123,11 @@ class Bundle:
     def fingerprint(self) -> str:
         """Stands for all that a calibration depends on. Precision is no part of it."""
         manifest = self.manifest
-        fields = {"front_end", "passes", "spread", "dropouts"} | ({"seed"} if manifest.keeps_seed else set())
-        return sha256((manifest.files[NETWORK] + manifest.model_dump_json(include=fields)).encode())
+        names = ["front_end", "passes", "seed", "spread", "dropouts"]
+        if not manifest.keeps_seed:
+            names.remove("seed")
+        values = {name: stable_values(getattr(manifest, name)) for name in names}
+        return sha256(manifest.files[NETWORK].encode() + to_json(values))
 
     def read(self, name: str) -> bytes:
         file = self.path / name

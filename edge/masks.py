@@ -16,6 +16,8 @@ MaskMode = Literal["fixed", "fresh"]
 class Dropout(Schema):
     """One dropout of the network, and the graph input that takes its place."""
 
+    HASHED_IN_VERSION_1 = ("layer", "rate", "shape")
+
     layer: str
     rate: float = Field(gt=0, lt=1)
     shape: tuple[int, ...]

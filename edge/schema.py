@@ -4,9 +4,10 @@ import tomllib
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import to_json
 
 from .errors import InputError
 
@@ -15,6 +16,12 @@ class Schema(BaseModel):
     """Immutable and hashable. An unknown key is refused, so that a misspelt one cannot become a default."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    HASHED_IN_VERSION_1: ClassVar[tuple[str, ...]] = ()
+    """The fields that `stable_json` always holds, in their order. Stored hashes rest on it: never change it."""
+
+    def stable_json(self) -> bytes:
+        """What a stored hash is taken of. A field that came later counts only once it leaves its default."""
+        return to_json(stable_values(self))
 
     @classmethod
     def parse(cls, values: Any, origin: str) -> Self:
@@ -29,6 +36,20 @@ class Schema(BaseModel):
                 for problem in error.errors()
             ]
             raise InputError(f"{origin}: {'; '.join(problems).replace('Value error, ', '')}") from None
+
+
+def stable_values(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [stable_values(each) for each in value]
+    if not isinstance(value, Schema):
+        return value
+    first = value.HASHED_IN_VERSION_1
+    later = [
+        name
+        for name, field in sorted(type(value).model_fields.items())
+        if name not in first and getattr(value, name) != field.default
+    ]
+    return {name: stable_values(getattr(value, name)) for name in (*first, *later)}
 
 
 def once_per_settings[Planner: Callable[..., Any]](planner: Planner) -> Planner:

@@ -18,7 +18,7 @@ def write_scenes(
     path: Path, kind: SceneKind, count: int, seed: int, threads: int, setup: Setup | None = None
 ) -> None:
     """Fill `path` up to `count` scenes."""
-    label = f"{kind}, seed {seed}" + (f", {setup.model_dump_json()}" if setup else "")
+    label = f"{kind}, seed {seed}" + (f", {setup.stable_json().decode()}" if setup else "")
     resuming = path.exists()
     if resuming and _label_of(path) != label:
         raise InputError(f"{path} exists and does not hold these scenes ({label}). Choose another --out.")

@@ -30,6 +30,8 @@ THESIS_SHAPE = (1290, 128)
 class Setup(Schema):
     """The probe, the record and the image that all scenes of a `thesis` or `photoacoustic` set share."""
 
+    HASHED_IN_VERSION_1 = ("acquisition", "shape", "image_shape")
+
     acquisition: Acquisition
     shape: tuple[int, int]
     image_shape: tuple[int, int]

@@ -57,7 +57,7 @@ class Dataset:
                     while block := file.read(2**20):
                         digest.update(block)
             for frame in first.angles or (first.frame,):
-                digest.update(frame.acquisition.model_dump_json().encode() + frame.samples.tobytes())
+                digest.update(frame.acquisition.stable_json() + frame.samples.tobytes())
             for picture in (first.target, first.target_mask):
                 digest.update(b"none" if picture is None else picture.tobytes())
         return digest.hexdigest()

@@ -15,12 +15,16 @@ DYNAMIC_RANGE_DB = 60.0
 class TrainedAcquisition(Schema):
     """The only probe and time axis that an `iq` or `rf` network knows. `depth_m` is its image's extent."""
 
+    HASHED_IN_VERSION_1 = ("acquisition", "samples", "elements")
+
     acquisition: Acquisition
     samples: int = Field(gt=1)
     elements: int = Field(gt=1)
 
 
 class FrontEndSpec(Schema):
+    HASHED_IN_VERSION_1 = ("kind", "image_shape", "dynamic_range_db", "trained_on", "one_way")
+
     kind: FrontEndKind
     image_shape: tuple[int, int] = IMAGE_SHAPE
     """Depth and width of the network's outputs, and of `das`."""
