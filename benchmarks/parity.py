@@ -7,9 +7,9 @@ import numpy as np
 from tqdm import tqdm
 
 from sonoedge.edge import Bundle, Reconstructor
-from sonoedge.edge.backends.graph import Graph
 from sonoedge.edge.backends.interface import NetworkOutputs
 from sonoedge.edge.bundle import NETWORK
+from sonoedge.edge.graph.network import Graph
 from sonoedge.export.frames import Case
 from sonoedge.export.precisions import run_cases
 from sonoedge.simulation.scenes import simulate_scene

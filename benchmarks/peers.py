@@ -15,17 +15,17 @@ from sonoedge.cli.bench import frames_like_known, plan_of
 from sonoedge.cli.bench_network import Contenders, Runner, race, whole_at_batch, without_dropout
 from sonoedge.cli.bench_stream import require_usable
 from sonoedge.edge import Bundle, Frame, Reconstructor
-from sonoedge.edge.backends.cpu import has_int8_dot_product
-from sonoedge.edge.backends.cuda_device import Device
-from sonoedge.edge.backends.cuda_front_end import CudaFrontEnd
-from sonoedge.edge.backends.graph import Graph
+from sonoedge.edge.backends.cpu.backend import has_int8_dot_product
+from sonoedge.edge.backends.cuda.device import Device
+from sonoedge.edge.backends.cuda.front_end import CudaFrontEnd
 from sonoedge.edge.backends.interface import NetworkOutputs
-from sonoedge.edge.backends.parity import Outcome, breach, measure_parity
-from sonoedge.edge.backends.upsampling import fuse_upsampling
 from sonoedge.edge.bundle import NETWORK, Manifest
 from sonoedge.edge.front_ends.beamforming import DAS_WINDOW
 from sonoedge.edge.front_ends.plan import input_shape
 from sonoedge.edge.front_ends.spec import FrontEndSpec, TrainedAcquisition
+from sonoedge.edge.graph.network import Graph
+from sonoedge.edge.graph.upsampling import fuse_upsampling
+from sonoedge.edge.parity import Outcome, breach, measure_parity
 from sonoedge.export import Network
 from sonoedge.export.dropouts import sampling_mode
 from sonoedge.export.frames import Case

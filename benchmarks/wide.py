@@ -18,9 +18,9 @@ from sonoedge.cli.bench import plan_of
 from sonoedge.cli.bench_stream import require_usable
 from sonoedge.edge import Bundle, Reconstructor
 from sonoedge.edge.acquisition import RecordedFrame
-from sonoedge.edge.backends.cpu import CpuNetwork
-from sonoedge.edge.backends.graph import Graph
+from sonoedge.edge.backends.cpu.backend import CpuNetwork
 from sonoedge.edge.bundle import NETWORK
+from sonoedge.edge.graph.network import Graph
 from sonoedge.edge.recording import RecordingWriter
 from sonoedge.simulation.scenes import THESIS_ACQUISITION, simulate_like
 from sonoedge.training.start import find_start

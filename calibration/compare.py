@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..edge.backends.parity import Outcome, breach, measure_parity
 from ..edge.errors import CheckFailed, InputError
+from ..edge.parity import Outcome, breach, measure_parity
 from ..edge.result import Result
 from ..edge.result_file import read_results
 

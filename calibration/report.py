@@ -12,7 +12,7 @@ import numpy as np
 
 from ..edge.acquisition import RecordedFrame
 from ..edge.bundle import Bundle
-from ..edge.pictures import side_by_side
+from ..edge.display.pictures import side_by_side
 from ..edge.result import Result
 from ..edge.result_file import ResultFile, read_results
 from . import charts

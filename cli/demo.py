@@ -11,7 +11,7 @@ import click
 import numpy as np
 
 from ..edge.acquisition import RecordedFrame
-from ..edge.pictures import side_by_side
+from ..edge.display.pictures import side_by_side
 from ..edge.progress import Progress
 from ..edge.recording import RecordingWriter
 from ..simulation.scanner import simulated_clip

@@ -94,7 +94,7 @@ def gpu_permissions(devices: Path = Path("/dev")) -> str:
 
 
 def _cuda() -> str:
-    from ..edge.backends.cuda_kernels import find_nvcc
+    from ..edge.backends.cuda.kernels import find_nvcc
 
     mend = "Install CUDA (Jetson: sudo apt install nvidia-jetpack), and add /usr/local/cuda/bin to the PATH."
     release = re.search(r"release [\d.]+", _output(find_nvcc() or "nvcc", "--version", mend=mend))

@@ -8,14 +8,14 @@ import numpy as np
 
 from .acquisition import Frame
 from .backends import BackendName, open_backend
-from .backends.parity import reproduce_known_frames
 from .bundle import Bundle, Precision
+from .checks.faults import is_repeat, rf_faults
+from .checks.measures import measure
 from .errors import FrameRejected
 from .front_ends.levels import condition, single_precision
 from .front_ends.plan import plan_front_end
+from .parity import reproduce_known_frames
 from .result import Reason, Result
-from .rf_checks import is_repeat, rf_faults
-from .rf_measures import measure
 from .uncertainty import scores
 from .verdict import judged
 

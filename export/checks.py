@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float32
 
-from ..edge.backends.cpu import CpuNetwork
-from ..edge.backends.cuda import gpu_graph
-from ..edge.backends.graph import Graph
+from ..edge.backends.cpu.backend import CpuNetwork
+from ..edge.backends.cuda.backend import gpu_graph
 from ..edge.backends.interface import NetworkOutputs
-from ..edge.backends.parity import Outcome
-from ..edge.backends.passes import MASK_THRESHOLD, PASS_OUTPUTS
-from ..edge.backends.torch_graph import TorchGraph
 from ..edge.bundle import Manifest, Spread
 from ..edge.errors import CheckFailed, InputError
+from ..edge.graph.in_torch import TorchGraph
+from ..edge.graph.network import Graph
+from ..edge.graph.passes import MASK_THRESHOLD, PASS_OUTPUTS
+from ..edge.parity import Outcome
 from .frames import Case
 from .network import OUTPUTS, Network
 

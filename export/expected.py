@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
-from ..edge.backends.parity import IMAGE_MAE_LIMIT
-from ..edge.backends.passes import MASK_THRESHOLD
 from ..edge.errors import CheckFailed, InputError
+from ..edge.graph.passes import MASK_THRESHOLD
+from ..edge.parity import IMAGE_MAE_LIMIT
 from .checks import Reference
 from .network import Network
 

@@ -6,8 +6,6 @@ from pathlib import Path
 from torch import nn
 
 from ..edge.acquisition import Frame
-from ..edge.backends.graph import Graph
-from ..edge.backends.parity import Outcome
 from ..edge.bundle import (
     KNOWN_FRAMES,
     NETWORK,
@@ -26,7 +24,9 @@ from ..edge.errors import InputError
 from ..edge.front_ends.beamforming import image_depth_m
 from ..edge.front_ends.plan import input_shape
 from ..edge.front_ends.spec import FrontEndSpec
+from ..edge.graph.network import Graph
 from ..edge.masks import draw_masks
+from ..edge.parity import Outcome
 from . import checks
 from .expected import Expected, check_expected
 from .frames import Case, simulated_frames

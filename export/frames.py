@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from ..edge.acquisition import Frame
-from ..edge.backends.graph import INPUT
 from ..edge.errors import InputError
 from ..edge.front_ends.plan import FrontEndOutput, plan_front_end
 from ..edge.front_ends.spec import FrontEndSpec
+from ..edge.graph.network import INPUT
 from ..simulation.scenes import SETUPS, simulate_like
 
 # Far from the seeds that people give to `simulate`, so that no network was trained on these scenes.

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..edge.backends.graph import integers, scalar
+from ..edge.graph.network import integers, scalar
 from .recorder import Recorder, Unsupported, translates
 
 SHAPE_ONLY = {

@@ -7,18 +7,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..edge.backends.cpu import CpuNetwork, has_int8_dot_product
-from ..edge.backends.cuda import gpu_graph
-from ..edge.backends.graph import Graph
+from ..edge.backends.cpu.backend import CpuNetwork, has_int8_dot_product
+from ..edge.backends.cuda.backend import gpu_graph
 from ..edge.backends.interface import NetworkOutputs
-from ..edge.backends.parity import MWUR_LIMIT, Outcome, breach, measure_parity
-from ..edge.backends.passes import with_passes
-from ..edge.backends.precision import int8_tensors
-from ..edge.backends.torch_graph import TorchGraph
-from ..edge.backends.upsampling import fuse_upsampling
 from ..edge.bundle import Bundle, Manifest, Parity, Precision
 from ..edge.errors import CheckFailed, InputError
+from ..edge.graph.in_torch import TorchGraph
+from ..edge.graph.network import Graph
+from ..edge.graph.passes import with_passes
+from ..edge.graph.precision import int8_tensors
+from ..edge.graph.upsampling import fuse_upsampling
 from ..edge.masks import draw_masks
+from ..edge.parity import MWUR_LIMIT, Outcome, breach, measure_parity
 from ..edge.reconstructor import Reconstructor
 from ..edge.uncertainty import scores
 from ..edge.verdict import judged

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..edge.backends.graph import Graph, Operand, integers
+from ..edge.graph.network import Graph, Operand, integers
 
 # A translation takes the recorder and the operator's arguments, and returns the name of each result.
 Translation = Callable[..., str | Sequence[str]]

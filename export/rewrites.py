@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..edge.backends.graph import Graph, Node
-from ..edge.backends.passes import per_pass, with_passes
-from ..edge.backends.precision import CONVOLUTIONS
+from ..edge.graph.network import Graph, Node
+from ..edge.graph.passes import per_pass, with_passes
+from ..edge.graph.precision import CONVOLUTIONS
 
 # f(a x) = a f(x) for a > 0, so a scale can wait until the convolution after them.
 _HOMOGENEOUS = ("Relu", "LeakyRelu", "MaxPool", "AveragePool", "Resize")

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..edge.backends.graph import integers
+from ..edge.graph.network import integers
 from .recorder import Recorder, Unsupported, translates
 
 Value = Tensor | float

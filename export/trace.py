@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from ..edge.backends.graph import INPUT, Graph
-from ..edge.backends.passes import PASS_OUTPUTS
 from ..edge.errors import InputError
+from ..edge.graph.network import INPUT, Graph
+from ..edge.graph.passes import PASS_OUTPUTS
 from ..edge.masks import Dropout, mask_name
 from . import layers, tensor_operators  # noqa: F401  (they fill OPERATORS)
 from .dropouts import in_words

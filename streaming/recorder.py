@@ -75,7 +75,7 @@ class Recorder:
         self._backlog.put((arrival, message, size_bytes))
 
     def _feed(self) -> None:
-        from ..edge.rf_checks import is_repeat
+        from ..edge.checks.faults import is_repeat
 
         with suppress(OSError):  # `status` tells of a process that has gone
             while item := self._backlog.get():

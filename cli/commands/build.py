@@ -13,9 +13,9 @@ from ...edge.errors import InputError
 def command(bundle: Path | None, precision: str | None) -> None:
     """Build and cache the TensorRT engine for this GPU, and check it on the bundle's known frames."""
     from ...edge.backends import gpu_present, open_backend
-    from ...edge.backends.cache import cache_folder
-    from ...edge.backends.parity import reproduce_known_frames
+    from ...edge.backends.cuda.cache import cache_folder
     from ...edge.bundle import Bundle
+    from ...edge.parity import reproduce_known_frames
 
     loaded = Bundle.load(bundle)
     if not gpu_present():

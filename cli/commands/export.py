@@ -145,7 +145,7 @@ def _front_end(kind: str, examples: list["Frame"], shape: tuple[int, int], range
 
 def _finish(bundle: "Bundle", examples: list["Frame"], preview: Path) -> None:
     from ...edge.backends import gpu_present
-    from ...edge.pictures import side_by_side
+    from ...edge.display.pictures import side_by_side
     from ...edge.reconstructor import Reconstructor
 
     # It may show a patient, so it stands beside the bundle and not in it.

@@ -73,8 +73,8 @@ def _facts(recording: "Recording", first: "RecordedFrame") -> list[tuple[str, st
 
 
 def _save_preview(recorded: "RecordedFrame", path: Path) -> None:
+    from ...edge.display.pictures import TITLES, bmode_panel, in_a_row
     from ...edge.front_ends.reference import compound, das_image
-    from ...edge.pictures import TITLES, bmode_panel, in_a_row
 
     das, x_m, z_m = das_image(recorded.frame)
     images = {TITLES["das"]: das}

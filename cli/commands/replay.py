@@ -72,7 +72,7 @@ def command(
     # Whatever can be refused is refused before the long part.
     outputs = [out, report, png, gif, dicom]
     check_outputs(outputs, overwrite=overwrite, inputs=[file, against])
-    for wanted, module in ((report, "...calibration.report"), (dicom, "...edge.dicom")):
+    for wanted, module in ((report, "...calibration.report"), (dicom, "...edge.display.dicom")):
         if wanted:
             import_module(module, __package__)
     if against:
@@ -170,7 +170,7 @@ def _deferred_signals() -> Iterator[list[int]]:
 def _write_pictures(
     path: Path, png: Path | None, gif: Path | None, dicom: Path | None, fps: float | None
 ) -> None:
-    from ...edge import cine
+    from ...edge.display import cine
     from ...edge.result_file import read_results
 
     with read_results(path) as results:
@@ -184,6 +184,6 @@ def _write_pictures(
         if gif:
             cine.write_gif(results, gif, frame_ms or _DEFAULT_FRAME_MS)
         if dicom:
-            from ...edge.dicom import write_dicom
+            from ...edge.display.dicom import write_dicom
 
             write_dicom(results, dicom, frame_ms or _DEFAULT_FRAME_MS)

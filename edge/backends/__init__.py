@@ -48,9 +48,9 @@ def open_backend(
             f"{manifest.name} was not checked in {precision}. Export it with --precision {precision}."
         )
     if name == "cpu" or (name == "auto" and not gpu_present()):
-        from .cpu import CpuBackend
+        from .cpu.backend import CpuBackend
 
         return CpuBackend(bundle, precision, masks, threads)
-    from .cuda import open_cuda_backend
+    from .cuda.backend import open_cuda_backend
 
     return open_cuda_backend(bundle, name, precision, masks)

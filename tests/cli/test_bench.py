@@ -8,9 +8,9 @@ import pytest
 from sonoedge.cli.bench import frames_like_known, plan_of, time_stages
 from sonoedge.cli.bench_network import EAGER, SINGLE, WHOLE, Contenders, whole_at_batch, without_dropout
 from sonoedge.edge import Bundle, Frame, Reconstructor
-from sonoedge.edge.backends.graph import Graph
 from sonoedge.edge.bundle import NETWORK
 from sonoedge.edge.errors import CheckFailed
+from sonoedge.edge.graph.network import Graph
 
 
 def test_bench_times_every_stage_and_peer_through_a_real_daemon():

@@ -5,10 +5,10 @@ import pydicom
 import pytest
 from PIL import Image, ImageSequence
 
-from sonoedge.edge.cine import frame_time_ms, write_gif, write_png
-from sonoedge.edge.dicom import write_dicom
+from sonoedge.edge.display.cine import frame_time_ms, write_gif, write_png
+from sonoedge.edge.display.dicom import write_dicom
+from sonoedge.edge.display.pictures import panel, side_by_side
 from sonoedge.edge.errors import InputError
-from sonoedge.edge.pictures import panel, side_by_side
 from sonoedge.edge.result import Reason, Result
 from sonoedge.edge.result_file import ResultWriter, read_results
 

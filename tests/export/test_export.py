@@ -9,14 +9,14 @@ from torch import nn
 from torch.nn import functional as F
 
 from sonoedge.edge import Reconstructor
-from sonoedge.edge.backends.cpu import CpuNetwork
-from sonoedge.edge.backends.graph import Graph
-from sonoedge.edge.backends.passes import per_pass
-from sonoedge.edge.backends.upsampling import fuse_upsampling
+from sonoedge.edge.backends.cpu.backend import CpuNetwork
 from sonoedge.edge.bundle import NETWORK, Spread
 from sonoedge.edge.calibration import Calibration, ErrorModel, conditions
 from sonoedge.edge.errors import CheckFailed, InputError
 from sonoedge.edge.front_ends.plan import plan_front_end
+from sonoedge.edge.graph.network import Graph
+from sonoedge.edge.graph.passes import per_pass
+from sonoedge.edge.graph.upsampling import fuse_upsampling
 from sonoedge.edge.masks import draw_masks
 from sonoedge.export import Network, export_bundle, precisions, rewrites
 

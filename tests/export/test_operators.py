@@ -10,14 +10,14 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from sonoedge.edge.backends.cpu import CpuNetwork
-from sonoedge.edge.backends.cpu_session import session
-from sonoedge.edge.backends.graph import INPUT, Graph
-from sonoedge.edge.backends.precision import in_float16
-from sonoedge.edge.backends.tensorrt_engine import build_engine
-from sonoedge.edge.backends.torch_graph import TorchGraph
+from sonoedge.edge.backends.cpu.backend import CpuNetwork
+from sonoedge.edge.backends.cpu.session import session
+from sonoedge.edge.backends.cuda.tensorrt_engine import build_engine
 from sonoedge.edge.bundle import Spread
 from sonoedge.edge.errors import InputError
+from sonoedge.edge.graph.in_torch import TorchGraph
+from sonoedge.edge.graph.network import INPUT, Graph
+from sonoedge.edge.graph.precision import in_float16
 from sonoedge.edge.masks import draw_masks
 from sonoedge.export import Network
 from sonoedge.export.rewrites import rewrite

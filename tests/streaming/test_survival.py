@@ -17,7 +17,7 @@ import pytest
 import zmq
 
 from sonoedge.edge.backends import gpu_present
-from sonoedge.edge.backends.cache import cached
+from sonoedge.edge.backends.cuda.cache import cached
 from sonoedge.streaming import ResultSubscriber, codec
 from sonoedge.streaming.intake import LOG_BURST, LOG_PERIOD_S
 

@@ -14,12 +14,12 @@ import pytest
 import torch
 
 from sonoedge.edge.acquisition import Acquisition
-from sonoedge.edge.backends import cuda_device
-from sonoedge.edge.backends.cpu import has_int8_dot_product
-from sonoedge.edge.backends.cuda_kernels import kernel_source
-from sonoedge.edge.backends.torch_graph import TorchGraph
+from sonoedge.edge.backends.cpu.backend import has_int8_dot_product
+from sonoedge.edge.backends.cuda import device as cuda_device
+from sonoedge.edge.backends.cuda.kernels import kernel_source
 from sonoedge.edge.front_ends.features import CHANNELS
 from sonoedge.edge.front_ends.spec import FrontEndSpec
+from sonoedge.edge.graph.in_torch import TorchGraph
 from sonoedge.export import export_bundle
 from sonoedge.simulation.scenes import simulate_like
 from sonoedge.training.network import THESIS_DROPOUT, DualBranchUNet

@@ -8,11 +8,12 @@ import pytest
 from sonoedge.calibration.calibrate import calibrate
 from sonoedge.edge import Reconstructor, backends
 from sonoedge.edge.acquisition import RecordedFrame
-from sonoedge.edge.backends import cpu, open_backend
-from sonoedge.edge.backends.parity import Outcome, reproduce_known_frames
+from sonoedge.edge.backends import open_backend
+from sonoedge.edge.backends.cpu import backend as cpu
 from sonoedge.edge.bundle import Bundle
 from sonoedge.edge.errors import CheckFailed, InputError
 from sonoedge.edge.front_ends.plan import plan_front_end
+from sonoedge.edge.parity import Outcome, reproduce_known_frames
 from sonoedge.simulation.scenes import simulate_like
 
 

@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 
 from sonoedge.edge.acquisition import Acquisition
-from sonoedge.edge.backends import cuda_kernels, open_backend
-from sonoedge.edge.backends.cuda import CudaBackend
-from sonoedge.edge.backends.cuda_device import Device
-from sonoedge.edge.backends.cuda_front_end import CudaFrontEnd
-from sonoedge.edge.backends.parity import reproduce_known_frames
+from sonoedge.edge.backends import open_backend
+from sonoedge.edge.backends.cuda import kernels as cuda_kernels
+from sonoedge.edge.backends.cuda.backend import CudaBackend
+from sonoedge.edge.backends.cuda.device import Device
+from sonoedge.edge.backends.cuda.front_end import CudaFrontEnd
 from sonoedge.edge.front_ends.plan import input_shape, plan_front_end
 from sonoedge.edge.front_ends.spec import FrontEndSpec, TrainedAcquisition
+from sonoedge.edge.parity import reproduce_known_frames
 from sonoedge.simulation.scenes import simulate_like
 
 

@@ -10,10 +10,10 @@ import pytest
 import torch
 
 from sonoedge.edge.backends import gpu_present, open_backend
-from sonoedge.edge.backends.parity import Outcome, breach, measure_parity
-from sonoedge.edge.backends.tensorrt_engine import tensorrt_module
+from sonoedge.edge.backends.cuda.tensorrt_engine import tensorrt_module
 from sonoedge.edge.bundle import Bundle
 from sonoedge.edge.front_ends.plan import plan_front_end
+from sonoedge.edge.parity import Outcome, breach, measure_parity
 from sonoedge.simulation.scenes import simulate_scene
 
 pytestmark = [

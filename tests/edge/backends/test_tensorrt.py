@@ -8,12 +8,12 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from sonoedge.edge.backends import tensorrt_engine
-from sonoedge.edge.backends.cuda import gpu_graph
-from sonoedge.edge.backends.graph import INPUT, Graph
-from sonoedge.edge.backends.tensorrt_engine import TensorRtEngine, build_engine
+from sonoedge.edge.backends.cuda import tensorrt_engine
+from sonoedge.edge.backends.cuda.backend import gpu_graph
+from sonoedge.edge.backends.cuda.tensorrt_engine import TensorRtEngine, build_engine
 from sonoedge.edge.bundle import NETWORK, Bundle
 from sonoedge.edge.errors import InputError
+from sonoedge.edge.graph.network import INPUT, Graph
 from sonoedge.edge.masks import draw_masks
 
 trt = pytest.importorskip("tensorrt_rtx")

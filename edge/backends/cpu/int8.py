@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from .cpu_lowering import Convolution, Kernel, Layout, Lowering
-from .graph import scalar
-from .passes import per_pass
-from .precision import quantised_weights
+from ...graph.network import scalar
+from ...graph.passes import per_pass
+from ...graph.precision import quantised_weights
+from .lowering import Convolution, Kernel, Layout, Lowering
 
 _MICROSOFT = "com.microsoft:"
 

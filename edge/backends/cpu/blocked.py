@@ -4,9 +4,9 @@ from functools import cache
 
 import numpy as np
 
-from .cpu_lowering import Convolution, Kernel, Layout, Lowering
-from .cpu_session import session
-from .graph import INPUT, Graph, Node, integers
+from ...graph.network import INPUT, Graph, Node, integers
+from .lowering import Convolution, Kernel, Layout, Lowering
+from .session import session
 
 _NCHWC = "com.microsoft.nchwc:"
 _ELEMENT_WISE = ("Relu", "LeakyRelu", "Elu", "Add", "Sub", "Mul")

@@ -7,10 +7,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from ..errors import CheckFailed, InputError
+from ...errors import CheckFailed, InputError
+from ...graph.network import Graph
 from .cache import cache_path, cached
-from .cuda_device import Device, DeviceArray
-from .graph import Graph
+from .device import Device, DeviceArray
 
 
 def tensorrt_module() -> str | None:

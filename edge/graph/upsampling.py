@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .graph import Graph, Node, integers
+from .network import Graph, Node, integers
 from .passes import per_pass
 
 

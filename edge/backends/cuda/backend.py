@@ -8,16 +8,16 @@ from typing import Protocol
 import numpy as np
 from jaxtyping import Shaped
 
-from ..bundle import NETWORK, Bundle, Manifest, Precision
-from ..errors import InputError
-from ..front_ends.plan import FrontEndPlan
-from ..masks import MaskMode, mask_keys, mask_name
-from .cuda_device import CudaGraph, Device, DeviceArray
-from .cuda_front_end import CudaFrontEnd
-from .graph import INPUT, Graph
-from .interface import Backend, NetworkOutputs
-from .passes import STATISTICS, with_statistics
-from .precision import in_float16
+from ...bundle import NETWORK, Bundle, Manifest, Precision
+from ...errors import InputError
+from ...front_ends.plan import FrontEndPlan
+from ...graph.network import INPUT, Graph
+from ...graph.passes import STATISTICS, with_statistics
+from ...graph.precision import in_float16
+from ...masks import MaskMode, mask_keys, mask_name
+from ..interface import Backend, NetworkOutputs
+from .device import CudaGraph, Device, DeviceArray
+from .front_end import CudaFrontEnd
 from .tensorrt_engine import TensorRtEngine
 
 _KEPT_PLANS = 8

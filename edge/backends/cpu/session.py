@@ -2,7 +2,7 @@
 
 import onnxruntime
 
-from .graph import Graph
+from ...graph.network import Graph
 
 # For a program that imported ONNX Runtime before us, when it is too late for ORT_DISABLE_TELEMETRY.
 onnxruntime.disable_telemetry_events()

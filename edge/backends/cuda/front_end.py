@@ -5,11 +5,11 @@ from functools import partial
 import numpy as np
 from jaxtyping import Shaped
 
-from ..front_ends import features
-from ..front_ends.levels import condition
-from ..front_ends.plan import FrontEndPlan
-from ..front_ends.resampling import Resampler
-from .cuda_device import Device, DeviceArray
+from ...front_ends import features
+from ...front_ends.levels import condition
+from ...front_ends.plan import FrontEndPlan
+from ...front_ends.resampling import Resampler
+from .device import Device, DeviceArray
 
 
 class CudaFrontEnd:

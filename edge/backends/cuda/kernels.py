@@ -5,8 +5,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from ..errors import InputError
-from ..front_ends import features, levels
+from ...errors import InputError
+from ...front_ends import features, levels
 from .cache import cache_path, cached
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .graph import Graph, Node
+from ...graph.network import Graph, Node
 
 _WIDEST_HEAD = 4
 

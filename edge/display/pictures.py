@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
 
-from .result import Result
+from ..result import Result
 
 Panel = Literal["das", "image", "mask", "uncertainty"]
 Extent = tuple[float, float]

@@ -8,9 +8,9 @@ import numpy as np
 import scipy.fft
 from jaxtyping import Bool, Float, Inexact
 
-from .acquisition import Acquisition
-from .front_ends.resampling import folded_hz, usable_half_band_hz
-from .schema import once_per_settings
+from ..acquisition import Acquisition
+from ..front_ends.resampling import folded_hz, usable_half_band_hz
+from ..schema import once_per_settings
 
 _BLOCK_PERIODS = 16
 _MOST_BLOCKS = 16

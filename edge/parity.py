@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from ..bundle import Bundle, Parity
-from ..errors import CheckFailed
-from ..front_ends.plan import plan_front_end
-from ..uncertainty import scores
-from .interface import Backend, NetworkOutputs
+from .backends.interface import Backend, NetworkOutputs
+from .bundle import Bundle, Parity
+from .errors import CheckFailed
+from .front_ends.plan import plan_front_end
+from .uncertainty import scores
 
 MWUR_LIMIT = 0.02
 IMAGE_MAE_LIMIT = 0.003

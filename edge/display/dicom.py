@@ -11,9 +11,9 @@ from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.tag import Tag
 from pydicom.valuerep import DSfloat
 
-from .errors import InputError
+from ..errors import InputError
+from ..result_file import ResultFile
 from .pictures import grey
-from .result_file import ResultFile
 
 _LONGEST_SIDE = 512
 _MAX_PIXEL_BYTES = 2**32 - 2

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import GifImagePlugin, Image, ImageOps
 
+from ..result_file import ResultFile
 from .pictures import side_by_side, uncertainty_scale
-from .result_file import ResultFile
 
 _FRAMES_FOR_SCALE = 16
 # Browsers slow any shorter GIF delay to 100 ms.

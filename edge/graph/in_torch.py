@@ -9,7 +9,7 @@ from onnx import TensorProto
 from torch import Tensor
 from torch.nn import functional
 
-from .graph import Graph, Node
+from .network import Graph, Node
 
 _DTYPES = {TensorProto.FLOAT: torch.float32, TensorProto.FLOAT16: torch.float16, TensorProto.BOOL: torch.bool}
 _FUNCTIONS: dict[str, Callable[..., Tensor]] = {

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
-from .cuda_kernels import compiled_kernels
+from ...errors import InputError
+from .kernels import compiled_kernels
 
 _log = logging.getLogger(__name__)
 _BLOCK = 128

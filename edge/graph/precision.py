@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Float32, Int8
 
-from .graph import Graph
+from .network import Graph
 from .passes import mask_inputs, per_pass
 
 CONVOLUTIONS = ("Conv", "ConvTranspose")

@@ -6,9 +6,9 @@ docs/verdict.md gives the measurements that each limit comes from.
 import numpy as np
 from jaxtyping import Float, Int
 
-from .acquisition import Acquisition, Frame
-from .result import Reason
-from .rf_measures import RfMeasures
+from ..acquisition import Acquisition, Frame
+from ..result import Reason
+from .measures import RfMeasures
 
 NO_ECHO_SNR_DB = -3.0
 # The error has risen by 20% at about 12 dB. The rest is for the scatter of the measurement.

@@ -7,18 +7,18 @@ import numpy as np
 from jaxtyping import Float32, Shaped
 from llvmlite.binding import get_host_cpu_features
 
-from ..bundle import NETWORK, Bundle, Manifest, Precision
-from ..errors import InputError
-from ..front_ends.plan import FrontEndPlan
-from ..masks import MaskMode, draw_mask, mask_keys, mask_name
-from .cpu_blocked import Blocked, channel_block
-from .cpu_int8 import Int8
-from .cpu_lowering import Layout, Lowering, lower
-from .cpu_session import session
-from .graph import INPUT, Graph
-from .interface import Backend, NetworkOutputs
-from .passes import PASS_OUTPUTS, split, with_passes, with_statistics
-from .upsampling import fuse_upsampling
+from ...bundle import NETWORK, Bundle, Manifest, Precision
+from ...errors import InputError
+from ...front_ends.plan import FrontEndPlan
+from ...graph.network import INPUT, Graph
+from ...graph.passes import PASS_OUTPUTS, split, with_passes, with_statistics
+from ...graph.upsampling import fuse_upsampling
+from ...masks import MaskMode, draw_mask, mask_keys, mask_name
+from ..interface import Backend, NetworkOutputs
+from .blocked import Blocked, channel_block
+from .int8 import Int8
+from .lowering import Layout, Lowering, lower
+from .session import session
 
 # One for each pass at the usual T. More would mostly wait, and in a container fight over its quota.
 _MOST_THREADS = 10

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import torch
 
-from ..errors import InputError
-from .cuda_device import Device, DeviceArray
-from .graph import Graph
-from .torch_graph import TorchGraph
+from ...errors import InputError
+from ...graph.in_torch import TorchGraph
+from ...graph.network import Graph
+from .device import Device, DeviceArray
 
 
 class TorchEngine:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..bundle import Spread
-from .graph import INPUT, Graph, integers, scalar
+from .network import INPUT, Graph, integers, scalar
 
 PASS_OUTPUTS = ["images", "probabilities"]
 STATISTICS = ["image", "probability", "spread", "conservative_mask"]

@@ -1,0 +1,1 @@
+"""The backend for CPUs: numba and ONNX Runtime."""

@@ -1,0 +1,1 @@
+"""The backends for NVIDIA GPUs: CUDA kernels, with TensorRT or PyTorch."""

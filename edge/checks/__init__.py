@@ -1,0 +1,1 @@
+"""What the RF says of its own health."""
