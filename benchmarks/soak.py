@@ -30,7 +30,7 @@ SERVE_WITHOUT_NETWORK = (
     "-c",
     """
 from sonoedge.cli.main import main
-from sonoedge.streaming import worker
+from sonoedge.streaming.daemon import worker
 
 def open_instant(config, open_real=worker.open_reconstructor):
     reconstructor = open_real(config)

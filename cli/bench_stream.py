@@ -12,7 +12,7 @@ from ..edge.acquisition import Frame
 from ..edge.errors import CheckFailed
 from ..edge.result import Result
 from ..streaming import FramePublisher, ResultSubscriber
-from .processes import free_endpoints, require_running, sonoedge_process
+from ..streaming.daemon.children import free_endpoints, require_running, sonoedge_process
 
 _POLL_S = 0.2
 _ANSWER_S = 120

@@ -16,8 +16,8 @@ from ..edge.progress import Progress
 from ..edge.recording import RecordingWriter
 from ..simulation.scanner import simulated_clip
 from ..streaming import ResultSubscriber
-from ..streaming.codec import ResultMessage
-from .processes import free_endpoints, require_running, sonoedge_process
+from ..streaming.daemon.children import free_endpoints, require_running, sonoedge_process
+from ..streaming.wire.codec import ResultMessage
 
 _POLL_S = 0.2
 

@@ -58,8 +58,8 @@ def subscriber_options(command: Command) -> Command:
         results: str | None, config: Path | None, keys: "CurveKeys | None", **kwargs: Any
     ) -> Any:
         from ..streaming import ResultSubscriber
-        from ..streaming.config import load_config
-        from ..streaming.endpoints import reached_locally
+        from ..streaming.daemon.config import load_config
+        from ..streaming.wire.endpoints import reached_locally
 
         settings = load_config(config)
         if keys is None and settings.results_curve:

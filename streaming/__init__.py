@@ -1,8 +1,8 @@
 """The wire format, the daemon and its clients."""
 
-from .clients import FramePublisher, ResultSubscriber
-from .codec import ResultMessage
-from .curve import CurveKeys
-from .status import Status
+from .wire.clients import FramePublisher, ResultSubscriber
+from .wire.codec import ResultMessage
+from .wire.curve import CurveKeys
+from .wire.status import Status
 
 __all__ = ["CurveKeys", "FramePublisher", "ResultMessage", "ResultSubscriber", "Status"]

@@ -15,8 +15,8 @@ def command(config: Path | None, **flags: object) -> None:
 
     Checking the bundle builds its TensorRT engine if there is none yet.
     """
-    from ...streaming.config import load_config
-    from ..doctor import examine
+    from ...streaming.daemon.config import load_config
+    from ...streaming.daemon.doctor import examine
 
     failed = []
     for name, level, text in examine(load_config(config, flags)):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 )
 def command(subscribe: Callable[[int], "ResultSubscriber"], port: int) -> None:
     """Serve the live results over OpenIGTLink, for 3D Slicer."""
-    from ...streaming.igtl import run_igtl
+    from ...streaming.viewing.igtl import run_igtl
 
     with subscribe(1) as subscriber:
         run_igtl(subscriber, port, lambda address: click.echo(f"the OpenIGTLink server is at {address}"))

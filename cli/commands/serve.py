@@ -12,8 +12,8 @@ from ..stream_options import daemon_options
 @daemon_options
 def command(config: Path | None, **flags: object) -> None:
     """Run the daemon: RF frames in, results out. Flags override the config file; SIGHUP reloads it."""
-    from ...streaming.config import load_config
-    from ...streaming.daemon import Daemon
+    from ...streaming.daemon.config import load_config
+    from ...streaming.daemon.supervisor import Daemon
 
     # The journal has its own clock.
     clock = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "

@@ -20,7 +20,7 @@ def command(subscribe: Callable[[int], "ResultSubscriber"], port: int, open_brow
     import sys
     import threading
 
-    from ...streaming.viewer import run_viewer
+    from ...streaming.viewing.web import run_viewer
 
     def announce(url: str) -> None:
         click.echo(f"the viewer is at {url}")

@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 from sonoedge.edge import Acquisition, Bundle, open_recording
 from sonoedge.edge.front_ends.spec import FrontEndSpec
 from sonoedge.edge.result_file import read_results
-from sonoedge.streaming import codec
+from sonoedge.streaming.wire import codec
 
 STORED = Path(__file__).with_name("version_1")
 # Other CPUs and libraries round otherwise.

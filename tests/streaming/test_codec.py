@@ -11,7 +11,7 @@ from hypothesis.extra import numpy as arrays
 from sonoedge.edge.acquisition import Acquisition, Frame
 from sonoedge.edge.errors import InputError
 from sonoedge.edge.result import ARRAYS, SCORES, Reason, Result
-from sonoedge.streaming import codec
+from sonoedge.streaming.wire import codec
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 SETTINGS = {"sampling_frequency_hz": 20e6, "center_frequency_hz": 5e6, "pitch_m": 3e-4}

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from sonoedge.edge.errors import InputError
-from sonoedge.streaming.config import Config, RecordingConfig, load_config
-from sonoedge.streaming.endpoints import is_local
+from sonoedge.streaming.daemon.config import Config, RecordingConfig, load_config
+from sonoedge.streaming.wire.endpoints import is_local
 
 INSTALLED = Path(__file__).parents[2] / "systemd" / "sonoedge.toml"
 

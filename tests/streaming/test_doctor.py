@@ -3,9 +3,9 @@ import socket
 
 import pytest
 
-from sonoedge.cli import doctor
 from sonoedge.edge.backends import gpu_present
 from sonoedge.edge.errors import CheckFailed
+from sonoedge.streaming.daemon import doctor
 
 
 def findings(done):

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from sonoedge.edge.result import Result
-from sonoedge.streaming.drift import DriftWatch
-from sonoedge.streaming.mailbox import Mailbox
-from sonoedge.streaming.staleness import Staleness
-from sonoedge.streaming.tally import gpu_temperature_c
+from sonoedge.streaming.daemon.drift import DriftWatch
+from sonoedge.streaming.daemon.mailbox import Mailbox
+from sonoedge.streaming.daemon.tally import gpu_temperature_c
+from sonoedge.streaming.viewing.staleness import Staleness
 
 
 def test_the_newest_frame_wins_and_knows_the_dropped_one_before_it(frame):

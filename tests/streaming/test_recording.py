@@ -12,10 +12,11 @@ import pytest
 from sonoedge.edge.readers import open_recording
 from sonoedge.edge.result import Result
 from sonoedge.edge.result_file import read_results
-from sonoedge.streaming import ResultMessage, recorder
-from sonoedge.streaming.archive import Archive
-from sonoedge.streaming.config import RecordingConfig
-from sonoedge.streaming.mailbox import Arrival
+from sonoedge.streaming import ResultMessage
+from sonoedge.streaming.daemon.config import RecordingConfig
+from sonoedge.streaming.daemon.mailbox import Arrival
+from sonoedge.streaming.recorder import feeder as recorder
+from sonoedge.streaming.recorder.folder import Archive
 
 RECORD = "recording.folder = 'recordings'"
 OLD_RUN, RUN = (f"{time}-{'a' * 32}" for time in ("20300101T000000Z", "19700101T000000Z"))

@@ -5,7 +5,7 @@ import pytest
 
 from sonoedge.edge.errors import InputError
 from sonoedge.streaming import CurveKeys, FramePublisher, ResultSubscriber
-from sonoedge.streaming.curve import create_keys
+from sonoedge.streaming.wire.curve import create_keys
 
 CURVE = """
 results_curve = {{ secret_key = "daemon.key_secret", peer_keys = {clients} }}

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from sonoedge.edge.reconstructor import Reconstructor
-from sonoedge.streaming.codec import decode_frame
-from sonoedge.streaming.subscription import Subscription
+from sonoedge.streaming.wire.codec import decode_frame
+from sonoedge.streaming.wire.subscription import Subscription
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -18,8 +18,9 @@ import zmq
 
 from sonoedge.edge.backends import gpu_present
 from sonoedge.edge.backends.cuda.cache import cached
-from sonoedge.streaming import ResultSubscriber, codec
-from sonoedge.streaming.intake import LOG_BURST, LOG_PERIOD_S
+from sonoedge.streaming import ResultSubscriber
+from sonoedge.streaming.daemon.intake import LOG_BURST, LOG_PERIOD_S
+from sonoedge.streaming.wire import codec
 
 
 class Manager:

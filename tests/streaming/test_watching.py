@@ -15,8 +15,8 @@ import pytest
 from PIL import Image
 
 from sonoedge.edge.result import Reason, Result
-from sonoedge.streaming.codec import ResultMessage, encode_result
-from sonoedge.streaming.outlet import Outlet
+from sonoedge.streaming.wire.codec import ResultMessage, encode_result
+from sonoedge.streaming.wire.outlet import Outlet
 
 MARKUP = '<img src=x onerror="document.title=1"> & <b>more</b>'
 # 40 mm wide and 20 mm deep, on pixels that are far from square. The block lies top left.

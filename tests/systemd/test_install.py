@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from sonoedge.streaming.config import load_config
+from sonoedge.streaming.daemon.config import load_config
 
 SYSTEMD = Path(__file__).parents[2] / "systemd"
 UNIT = (SYSTEMD / "sonoedge.service").read_text()

@@ -14,7 +14,7 @@ from sonoedge.edge.result_file import read_results
 from sonoedge.simulation.acoustics import Physics, Scatterers, echoes
 from sonoedge.simulation.scenes import SETUPS, THESIS_ACQUISITION, simulate_scene
 from sonoedge.streaming import FramePublisher, ResultSubscriber
-from sonoedge.streaming.codec import decode_frame, encode_frame
+from sonoedge.streaming.wire.codec import decode_frame, encode_frame
 
 ONE_WAY, SHAPE = SETUPS["photoacoustic"].acquisition, (790, 128)
 X_M, Z_M = 4e-3, 21e-3

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..edge.errors import CheckFailed
+from ...edge.errors import CheckFailed
 
 
 def free_endpoints() -> list[str]:
@@ -22,7 +22,7 @@ def sonoedge_process(*arguments: str, quiet: bool = False) -> Iterator["subproce
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     output = subprocess.DEVNULL if quiet else None
     with subprocess.Popen(
-        [sys.executable, "-m", str(__package__), *arguments], stdout=output, stderr=output
+        [sys.executable, "-m", "sonoedge.cli", *arguments], stdout=output, stderr=output
     ) as process:
         try:
             yield process

@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from ..edge.errors import InputError
-from ..edge.schema import Schema, read_toml
-from .curve import CurveKeys
-from .endpoints import DEFAULT_FRAMES, DEFAULT_RESULTS, checked_endpoint, is_local
+from ...edge.errors import InputError
+from ...edge.schema import Schema, read_toml
+from ..wire.curve import CurveKeys
+from ..wire.endpoints import DEFAULT_FRAMES, DEFAULT_RESULTS, checked_endpoint, is_local
 
 
 def _endpoint(value: str) -> str:

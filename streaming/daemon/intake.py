@@ -3,11 +3,11 @@
 import logging
 import time
 
-from ..edge.errors import InputError
-from .codec import MAX_ARRAY_BYTES, RF, Part, decode_frame
-from .curve import CurveKeys
+from ...edge.errors import InputError
+from ..wire.codec import MAX_ARRAY_BYTES, RF, Part, decode_frame
+from ..wire.curve import CurveKeys
+from ..wire.subscription import Subscription
 from .mailbox import Mailbox
-from .subscription import Subscription
 
 log = logging.getLogger(__name__)
 

@@ -16,11 +16,11 @@ from pathlib import Path
 
 from aiohttp import WSMsgType, web
 
-from ..edge.errors import InputError
-from .clients import ResultSubscriber
-from .codec import ResultMessage, encode_result
-from .endpoints import LOOPBACK
-from .intake import one_line
+from ...edge.errors import InputError
+from ..daemon.intake import one_line
+from ..wire.clients import ResultSubscriber
+from ..wire.codec import ResultMessage, encode_result
+from ..wire.endpoints import LOOPBACK
 from .staleness import Staleness
 
 log = logging.getLogger(__name__)

@@ -8,10 +8,10 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ..edge.errors import InputError
-from ..edge.result import SCORES, Result
-from .endpoints import LOOPBACK
-from .status import Status
+from ...edge.errors import InputError
+from ...edge.result import SCORES, Result
+from ..wire.endpoints import LOOPBACK
+from ..wire.status import Status
 from .tally import StageTimes
 
 _BUCKETS_S = (0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.033, 0.05, 0.1, 0.2, 0.5, 1.0, 5.0)

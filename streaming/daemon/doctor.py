@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ..edge.backends import gpu_present
-from ..edge.errors import CheckFailed, InputError, SonoedgeError
-from ..streaming import ResultSubscriber
-from ..streaming.config import Config
-from ..streaming.endpoints import reached_locally
-from ..streaming.outlet import Outlet
-from ..streaming.subscription import Subscription
-from ..streaming.worker import open_reconstructor
+from ...edge.backends import gpu_present
+from ...edge.errors import CheckFailed, InputError, SonoedgeError
+from .. import ResultSubscriber
+from ..wire.endpoints import reached_locally
+from ..wire.outlet import Outlet
+from ..wire.subscription import Subscription
+from .config import Config
+from .worker import open_reconstructor
 
 _DEVICE_NODES = ("nvmap", "nvgpu/igpu0/ctrl", "nvhost-ctrl-gpu", "nvidiactl", "nvidia[0-9]*", "dxg")
 _TENSORRT_MEND = (
@@ -94,7 +94,7 @@ def gpu_permissions(devices: Path = Path("/dev")) -> str:
 
 
 def _cuda() -> str:
-    from ..edge.backends.cuda.kernels import find_nvcc
+    from ...edge.backends.cuda.kernels import find_nvcc
 
     mend = "Install CUDA (Jetson: sudo apt install nvidia-jetpack), and add /usr/local/cuda/bin to the PATH."
     release = re.search(r"release [\d.]+", _output(find_nvcc() or "nvcc", "--version", mend=mend))

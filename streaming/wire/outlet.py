@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import zmq
 
-from ..edge.errors import InputError
+from ...edge.errors import InputError
 from .codec import Part
 from .curve import CurveKeys
 from .endpoints import checked_endpoint

@@ -8,15 +8,15 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..edge.errors import CheckFailed, SonoedgeError
-from ..edge.result import Result
-from .codec import ResultMessage, encode_result, encode_status
+from ...edge.errors import CheckFailed, SonoedgeError
+from ...edge.result import Result
+from ..wire.codec import ResultMessage, encode_result, encode_status
+from ..wire.status import Status
 from .config import Config
 from .intake import Intake, one_line
 from .links import Links
 from .mailbox import Arrival, Mailbox
 from .notify import notify
-from .status import Status
 from .tally import StageTimes, Tally, gpu_temperature_c
 from .worker import Worker
 

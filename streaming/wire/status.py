@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import ConfigDict
 
-from ..edge.schema import Schema
+from ...edge.schema import Schema
 
 
 class Header(Schema):

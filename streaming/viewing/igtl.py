@@ -12,9 +12,9 @@ from typing import NoReturn
 import numpy as np
 from pyigtl import ImageMessage, StringMessage
 
-from ..edge.result import Result
-from .clients import ResultSubscriber
-from .endpoints import LOOPBACK
+from ...edge.result import Result
+from ..wire.clients import ResultSubscriber
+from ..wire.endpoints import LOOPBACK
 from .staleness import Staleness
 
 _IMAGES = ("image", "das", "mask", "uncertainty")

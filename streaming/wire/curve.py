@@ -8,7 +8,7 @@ from pathlib import Path
 
 import zmq
 
-from ..edge.errors import InputError
+from ...edge.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import zmq
 
-from ..edge.acquisition import Frame
-from ..edge.errors import CheckFailed
+from ...edge.acquisition import Frame
+from ...edge.errors import CheckFailed
 from . import codec
 from .codec import Part, ResultMessage
 from .curve import CurveKeys

@@ -3,8 +3,8 @@
 import threading
 from dataclasses import dataclass
 
-from ..edge.acquisition import Frame
-from .status import Counts
+from ...edge.acquisition import Frame
+from ..wire.status import Counts
 
 
 @dataclass(frozen=True, eq=False)

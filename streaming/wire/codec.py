@@ -9,9 +9,9 @@ import numpy as np
 from pydantic import Field, create_model
 from pydantic_core import from_json, to_json
 
-from ..edge.acquisition import Acquisition, Frame
-from ..edge.errors import InputError
-from ..edge.result import ARRAYS, SCORES, Reason, Result, Verdict
+from ...edge.acquisition import Acquisition, Frame
+from ...edge.errors import InputError
+from ...edge.result import ARRAYS, SCORES, Reason, Result, Verdict
 from .status import Header, Status
 
 VERSION = 1

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
-from ..edge.errors import InputError
+from ...edge.errors import InputError
 from .codec import MAX_ARRAY_BYTES, MAX_PARTS, Part
 from .curve import CurveKeys
 from .endpoints import checked_endpoint

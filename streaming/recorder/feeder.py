@@ -1,6 +1,6 @@
 """The daemon's side of recording.
 
-The writing is another process's (archiver.py), so that neither HDF5's hold on the interpreter nor a slow or
+The writing is another process's (writing_process.py), so that neither HDF5's hold on the interpreter nor a slow or
 full disk can reach the stream.
 """
 
@@ -13,13 +13,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing import Pipe
 
-from ..edge.acquisition import RecordedFrame
-from ..edge.errors import InputError
-from ..edge.result import ARRAYS
-from .codec import ResultMessage
-from .config import RecordingConfig
-from .mailbox import Arrival
-from .status import RecorderStatus
+from ...edge.acquisition import RecordedFrame
+from ...edge.errors import InputError
+from ...edge.result import ARRAYS
+from ..daemon.config import RecordingConfig
+from ..daemon.mailbox import Arrival
+from ..wire.codec import ResultMessage
+from ..wire.status import RecorderStatus
 
 MAX_BACKLOG_BYTES = 256 * 2**20
 _HAND_OVER_S, _SAVE_S = 0.6, 0.2
@@ -47,7 +47,7 @@ class Recorder:
         self._pipe, theirs = Pipe()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", f"{__package__}.archiver", str(theirs.fileno())],
+                [sys.executable, "-m", f"{__package__}.writing_process", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 cwd="/",  # `-m` imports from the working folder
@@ -75,7 +75,7 @@ class Recorder:
         self._backlog.put((arrival, message, size_bytes))
 
     def _feed(self) -> None:
-        from ..edge.checks.faults import is_repeat
+        from ...edge.checks.faults import is_repeat
 
         with suppress(OSError):  # `status` tells of a process that has gone
             while item := self._backlog.get():

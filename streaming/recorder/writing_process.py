@@ -1,4 +1,4 @@
-"""The recording process, which recorder.py starts and feeds.
+"""The recording process, which feeder.py starts and feeds.
 
 An HDF5 file that is open when its process is killed can be lost whole. So frames gather for half a second,
 become a file in memory, and reach the disk in one piece.
@@ -12,12 +12,12 @@ from collections import deque
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
-from ..edge.recording import RecordingWriter
-from ..edge.result_file import ResultWriter
-from .archive import Archive
-from .config import RecordingConfig
-from .recorder import Entry
-from .status import RecorderStatus
+from ...edge.recording import RecordingWriter
+from ...edge.result_file import ResultWriter
+from ..daemon.config import RecordingConfig
+from ..wire.status import RecorderStatus
+from .feeder import Entry
+from .folder import Archive
 
 SEGMENT_S = 0.5
 MAX_SEGMENT_BYTES = 64 * 2**20

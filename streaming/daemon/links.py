@@ -3,12 +3,12 @@
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
+from ..recorder.feeder import Recorder
+from ..wire.curve import CurveKeys
+from ..wire.outlet import Outlet
+from ..wire.subscription import Subscription
 from .config import Config
-from .curve import CurveKeys
 from .intake import Intake
-from .outlet import Outlet
-from .recorder import Recorder
-from .subscription import Subscription
 
 if TYPE_CHECKING:
     from .metrics import Metrics

@@ -5,13 +5,13 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from ..edge.result import Result
+from ...edge.result import Result
 from .config import Config
 from .mailbox import Arrival, Mailbox
 from .notify import notify
 
 if TYPE_CHECKING:
-    from ..edge.reconstructor import Reconstructor
+    from ...edge.reconstructor import Reconstructor
 
 _BEAT_S = 0.1
 
@@ -21,7 +21,7 @@ Publish = Callable[[Arrival, Result, float], None]
 
 def open_reconstructor(config: Config) -> "Reconstructor":
     # Imported here, on the worker's thread, so that the daemon heeds signals meanwhile.
-    from ..edge.reconstructor import Reconstructor
+    from ...edge.reconstructor import Reconstructor
 
     return Reconstructor(
         config.bundle,

@@ -3,7 +3,7 @@
 import ipaddress
 import re
 
-from ..edge.errors import InputError
+from ...edge.errors import InputError
 
 DEFAULT_FRAMES = "tcp://127.0.0.1:5555"
 DEFAULT_RESULTS = "tcp://127.0.0.1:5556"

@@ -8,10 +8,10 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from ..edge.acquisition import Frame
-from ..edge.result import Result, Verdict
+from ...edge.acquisition import Frame
+from ...edge.result import Result, Verdict
+from ..wire.status import Drift, Latency
 from .drift import DriftWatch
-from .status import Drift, Latency
 
 WINDOW_RESULTS = 1000
 RATE_WINDOW_S = 5.0

@@ -4,9 +4,9 @@ from collections import deque
 
 import numpy as np
 
-from ..edge.acquisition import Frame
-from ..edge.result import Result
-from .status import Drift
+from ...edge.acquisition import Frame
+from ...edge.result import Result
+from ..wire.status import Drift
 
 WATCHED = ("mwur", "error_bound", "snr_db", "coherence")
 WINDOW_FRAMES = 100

@@ -1,0 +1,1 @@
+"""The process that turns frames into results."""

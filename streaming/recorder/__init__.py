@@ -1,0 +1,1 @@
+"""Keeps the daemon's frames and results on disk."""

@@ -1,0 +1,1 @@
+"""Live results in a browser, and in 3D Slicer."""
