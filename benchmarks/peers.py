@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from costs import ceilings, cost
 
-from sonoedge.cli.bench import frames_like_known, plan_of
-from sonoedge.cli.bench_network import Contenders, Runner, race, whole_at_batch, without_dropout
-from sonoedge.cli.bench_stream import require_usable
+from sonoedge.benchmarks.bench.network import Contenders, Runner, race, whole_at_batch, without_dropout
+from sonoedge.benchmarks.bench.stages import frames_like_known, plan_of
+from sonoedge.benchmarks.bench.stream import require_usable
 from sonoedge.edge import Bundle, Frame, Reconstructor
 from sonoedge.edge.backends.cpu.backend import has_int8_dot_product
 from sonoedge.edge.backends.cuda.device import Device

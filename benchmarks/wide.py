@@ -14,8 +14,8 @@ import click
 import numpy as np
 from soak import export_tiny_bundle
 
-from sonoedge.cli.bench import plan_of
-from sonoedge.cli.bench_stream import require_usable
+from sonoedge.benchmarks.bench.stages import plan_of
+from sonoedge.benchmarks.bench.stream import require_usable
 from sonoedge.edge import Bundle, Reconstructor
 from sonoedge.edge.acquisition import RecordedFrame
 from sonoedge.edge.backends.cpu.backend import CpuNetwork

@@ -47,9 +47,9 @@ def command(
     **settings: Any,
 ) -> None:
     """Time a bundle on this machine: each stage, the textbook ways of running it, and socket to socket."""
+    from ...benchmarks.bench import stages as bench
+    from ...benchmarks.bench.stream import round_trips
     from ...edge.reconstructor import Reconstructor
-    from .. import bench
-    from ..bench_stream import round_trips
 
     with Reconstructor(bundle, backend=backend, **settings) as reconstructor:
         loaded, used = reconstructor.bundle, reconstructor.backend

@@ -5,8 +5,15 @@ import sys
 import numpy as np
 import pytest
 
-from sonoedge.cli.bench import frames_like_known, plan_of, time_stages
-from sonoedge.cli.bench_network import EAGER, SINGLE, WHOLE, Contenders, whole_at_batch, without_dropout
+from sonoedge.benchmarks.bench.network import (
+    EAGER,
+    SINGLE,
+    WHOLE,
+    Contenders,
+    whole_at_batch,
+    without_dropout,
+)
+from sonoedge.benchmarks.bench.stages import frames_like_known, plan_of, time_stages
 from sonoedge.edge import Bundle, Frame, Reconstructor
 from sonoedge.edge.bundle import NETWORK
 from sonoedge.edge.errors import CheckFailed

@@ -9,9 +9,9 @@ from sonoedge.edge.errors import InputError
 from sonoedge.edge.readers import open_recording
 from sonoedge.edge.recording import RecordingWriter
 from sonoedge.simulation.scenes import simulate_like
-from sonoedge.training import sampling_operators
-from sonoedge.training.studies import sure
-from sonoedge.training.studies.sure_report import agreement
+from sonoedge.training.studies.sure import sampling_operators
+from sonoedge.training.studies.sure import study as sure
+from sonoedge.training.studies.sure.report import agreement
 
 TOY = 0.0002
 ACQUISITION = Acquisition(sampling_frequency_hz=20e6, center_frequency_hz=5e6, pitch_m=0.3e-3)

@@ -9,8 +9,8 @@ from sonoedge.edge.acquisition import Acquisition
 from sonoedge.edge.front_ends.levels import condition, white_power
 from sonoedge.edge.front_ends.reference import compound_power
 from sonoedge.simulation.scenes import simulate_like
-from sonoedge.training.autoencoder import train_autoencoder
-from sonoedge.training.sampling_operators import ElementSampling, FourierSampling
+from sonoedge.training.studies.sure.autoencoder import train_autoencoder
+from sonoedge.training.studies.sure.sampling_operators import ElementSampling, FourierSampling
 from sonoedge.training.undersampling import Undersampled, full_image, undersample
 
 ACQUISITION = Acquisition(sampling_frequency_hz=20e6, center_frequency_hz=5e6, pitch_m=0.3e-3)

@@ -10,20 +10,20 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ...edge.acquisition import Frame
-from ...edge.errors import FrameRejected, InputError
-from ...edge.front_ends.plan import plan_front_end
-from ...edge.front_ends.spec import IMAGE_SHAPE, FrontEndSpec
-from ...edge.progress import Progress
-from ...edge.readers import Recording
-from ...simulation.scenes import tissue_scene
-from ..autoencoder import Autoencoder, train_autoencoder
-from ..kept import kept
-from ..sampling_operators import ElementSampling, FourierSampling
-from ..undersampling import Network, Operator, full_image
-from .report import Report
-from .sure_report import Case, Outcome, add_findings
-from .sure_trials import Maps, Trials, run_trial, stacked
+from ....edge.acquisition import Frame
+from ....edge.errors import FrameRejected, InputError
+from ....edge.front_ends.plan import plan_front_end
+from ....edge.front_ends.spec import IMAGE_SHAPE, FrontEndSpec
+from ....edge.progress import Progress
+from ....edge.readers import Recording
+from ....simulation.scenes import tissue_scene
+from ...kept import kept
+from ...undersampling import Network, Operator, full_image
+from ..report import Report
+from .autoencoder import Autoencoder, train_autoencoder
+from .report import Case, Outcome, add_findings
+from .sampling_operators import ElementSampling, FourierSampling
+from .trials import Maps, Trials, run_trial, stacked
 
 _RATES = (2, 4, 8)
 # With no MRI data at hand, Fourier sampling takes the magnitude of the ultrasound image.

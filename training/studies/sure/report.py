@@ -10,8 +10,8 @@ import scipy.stats
 from matplotlib.colors import SymLogNorm
 from matplotlib.figure import Figure
 
-from .report import Report, new_figure
-from .sure_trials import BLOCK, ESTIMATORS, Maps, Trials, correlation
+from ..report import Report, new_figure
+from .trials import BLOCK, ESTIMATORS, Maps, Trials, correlation
 
 GOAL_R = 0.9
 GOAL_RATIO_WITHIN = 0.2

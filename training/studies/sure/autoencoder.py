@@ -8,8 +8,8 @@ import torch
 from jaxtyping import Complex64, Float32
 from torch import Tensor, nn
 
-from ..edge.progress import Progress
-from .undersampling import Image, Operator, full_image, undersample
+from ....edge.progress import Progress
+from ...undersampling import Image, Operator, full_image, undersample
 
 SIDE_MULTIPLE = 16
 _CHANNELS = (2, 24, 32, 48, 64)

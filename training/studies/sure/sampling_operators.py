@@ -9,11 +9,11 @@ import torch
 from jaxtyping import Complex64, Float32
 from torch import Tensor
 
-from ..edge.acquisition import Frame
-from ..edge.front_ends.beamforming import DAS_WINDOW, SAMPLES_PER_PERIOD, plan_beamformer
-from ..edge.front_ends.levels import condition, white_power
-from ..edge.front_ends.spec import IMAGE_SHAPE
-from .undersampling import Image, Weights
+from ....edge.acquisition import Frame
+from ....edge.front_ends.beamforming import DAS_WINDOW, SAMPLES_PER_PERIOD, plan_beamformer
+from ....edge.front_ends.levels import condition, white_power
+from ....edge.front_ends.spec import IMAGE_SHAPE
+from ...undersampling import Image, Weights
 
 
 class FourierSampling:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from ..undersampling import Network, Operator, full_image, undersample
+from ...undersampling import Network, Operator, full_image, undersample
 
 ESTIMATORS = ("plain SURE", "coloured SURE", "leave-out", "counted leave-out")
 BLOCK = 16

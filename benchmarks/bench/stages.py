@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ..edge.acquisition import Frame
-from ..edge.backends.interface import NetworkOutputs
-from ..edge.bundle import NETWORK, Bundle
-from ..edge.front_ends.plan import FrontEndPlan, plan_front_end
-from ..edge.graph.network import Graph
-from ..edge.reconstructor import Reconstructor
-from ..simulation.scenes import simulate_like
-from .bench_network import EAGER, SINGLE, WHOLE, Contenders, race, whole_at_batch, without_dropout
-from .bench_stream import require_usable
+from ...edge.acquisition import Frame
+from ...edge.backends.interface import NetworkOutputs
+from ...edge.bundle import NETWORK, Bundle
+from ...edge.front_ends.plan import FrontEndPlan, plan_front_end
+from ...edge.graph.network import Graph
+from ...edge.reconstructor import Reconstructor
+from ...simulation.scenes import simulate_like
+from .network import EAGER, SINGLE, WHOLE, Contenders, race, whole_at_batch, without_dropout
+from .stream import require_usable
 
 DISTINCT_FRAMES = 8
 

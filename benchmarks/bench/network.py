@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from ..edge.backends.cpu.backend import CpuNetwork, default_threads
-from ..edge.backends.cuda.backend import CudaNetwork, gpu_engine, gpu_graph
-from ..edge.backends.cuda.device import Device
-from ..edge.bundle import Manifest, Precision
-from ..edge.graph.network import INPUT, Graph, integers
-from ..edge.graph.passes import MASK_THRESHOLD, mask_inputs, with_passes, with_statistics
-from ..edge.masks import draw_masks
-from ..edge.uncertainty import scores
+from ...edge.backends.cpu.backend import CpuNetwork, default_threads
+from ...edge.backends.cuda.backend import CudaNetwork, gpu_engine, gpu_graph
+from ...edge.backends.cuda.device import Device
+from ...edge.bundle import Manifest, Precision
+from ...edge.graph.network import INPUT, Graph, integers
+from ...edge.graph.passes import MASK_THRESHOLD, mask_inputs, with_passes, with_statistics
+from ...edge.masks import draw_masks
+from ...edge.uncertainty import scores
 
 Runner = Callable[[np.ndarray], Any]
 EAGER, WHOLE, SINGLE = "T eager PyTorch passes", "whole network at batch T", "one pass without dropout"
@@ -147,7 +147,7 @@ class Contenders(ExitStack):
         """One eager pass of a bundle's graph, for when the network's source is not at hand."""
         import torch
 
-        from ..edge.graph.in_torch import TorchGraph
+        from ...edge.graph.in_torch import TorchGraph
 
         one = TorchGraph(with_passes(graph, 1), self.torch_device)
         names, dropouts = mask_inputs(graph), self.manifest.dropouts

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import psutil
 
-from ..edge.acquisition import Frame
-from ..edge.errors import CheckFailed
-from ..edge.result import Result
-from ..streaming import FramePublisher, ResultSubscriber
-from ..streaming.daemon.children import free_endpoints, require_running, sonoedge_process
+from ...edge.acquisition import Frame
+from ...edge.errors import CheckFailed
+from ...edge.result import Result
+from ...streaming import FramePublisher, ResultSubscriber
+from ...streaming.daemon.children import free_endpoints, require_running, sonoedge_process
 
 _POLL_S = 0.2
 _ANSWER_S = 120

@@ -1,0 +1,1 @@
+"""What `sonoedge bench` measures."""

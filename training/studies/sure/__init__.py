@@ -1,0 +1,1 @@
+"""The SURE study, with its autoencoder and its ways of undersampling."""
