@@ -13,10 +13,10 @@ import numpy as np
 
 from sonoedge.edge.backends.cpu.backend import default_threads
 from sonoedge.edge.backends.cpu.session import session
-from sonoedge.edge.backends.cuda.backend import gpu_graph
 from sonoedge.edge.bundle import NETWORK, Bundle
 from sonoedge.edge.front_ends.plan import FrontEndPlan, plan_front_end
 from sonoedge.edge.graph.network import INPUT, Graph
+from sonoedge.edge.graph.precision import gpu_graph
 
 # Dense FP16 TFLOPS and GB/s, from NVIDIA's figures.
 JETSONS = {

@@ -5,6 +5,7 @@ A: T eager passes of the original PyTorch module, MWUR in NumPy. B: the original
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import get_args
 
 import click
 import numpy as np
@@ -20,6 +21,7 @@ from sonoedge.edge.backends.cuda.device import Device
 from sonoedge.edge.backends.cuda.front_end import CudaFrontEnd
 from sonoedge.edge.backends.interface import NetworkOutputs
 from sonoedge.edge.bundle import NETWORK, Manifest
+from sonoedge.edge.choices import BackendName
 from sonoedge.edge.front_ends.beamforming import DAS_WINDOW
 from sonoedge.edge.front_ends.plan import input_shape
 from sonoedge.edge.front_ends.spec import FrontEndSpec, TrainedAcquisition
@@ -198,7 +200,9 @@ def gpu_front_ends(bundle: Bundle, like: Frame, device: Device) -> dict[str, Cal
 
 
 @click.command(help=__doc__)
-@click.option("--backend", type=click.Choice(["cpu", "tensorrt", "torch-cuda"]), default="cpu")
+@click.option(
+    "--backend", type=click.Choice([name for name in get_args(BackendName) if name != "auto"]), default="cpu"
+)
 @click.option(
     "--width", "widths", multiple=True, type=int, default=(16, 32, 64), help="Of the thesis's network."
 )

@@ -5,6 +5,7 @@ python benchmarks/quality.py test.h5 [--bundle B] [--masks fresh]
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import get_args
 
 import click
 import numpy as np
@@ -14,9 +15,9 @@ from sonoedge.calibration.metrics import dice
 from sonoedge.calibration.validation import PICTURES, Validation
 from sonoedge.edge import Reconstructor, Result, open_recording
 from sonoedge.edge.acquisition import RecordedFrame
+from sonoedge.edge.choices import MaskMode
 from sonoedge.edge.front_ends.beamforming import DAS_WINDOW, Window, plan_beamformer
 from sonoedge.edge.front_ends.levels import condition, log_scale, white_power
-from sonoedge.edge.masks import MaskMode
 from sonoedge.training.studies.report import table
 
 # Flat windows from f/2.4 to f/1.1, then triangles, which come closest to a compound's speckle.
@@ -44,7 +45,7 @@ def das_errors(recorded: RecordedFrame) -> np.ndarray:
 @click.command()
 @click.argument("scenes", type=Path)
 @click.option("--bundle", type=Path)
-@click.option("--masks", type=click.Choice(["fixed", "fresh"]), default="fixed")
+@click.option("--masks", type=click.Choice(get_args(MaskMode)), default="fixed")
 def main(scenes: Path, bundle: Path | None, masks: MaskMode) -> None:
     recording = open_recording(scenes)
     das, pixel_errors, reasons, missed = [], [], [], []

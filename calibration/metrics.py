@@ -8,6 +8,8 @@ import scipy.ndimage
 import scipy.stats
 from jaxtyping import Float, Shaped
 
+from ..edge.uncertainty import MASK_THRESHOLD
+
 Image = Float[np.ndarray, "depth width"]
 Mask = Shaped[np.ndarray, "depth width"]
 
@@ -26,7 +28,7 @@ def mae(image: Image, target: Image) -> float:
 
 def dice(mask: Mask, target_mask: Mask) -> float:
     """NaN where there is nothing to find: an empty frame would otherwise score 1 for free."""
-    found, true = mask > 0.5, target_mask > 0.5
+    found, true = mask > MASK_THRESHOLD, target_mask > MASK_THRESHOLD
     return 2 * float((found & true).sum()) / float(found.sum() + true.sum()) if true.any() else np.nan
 
 
@@ -42,7 +44,7 @@ def ssim(image: Image, target: Image) -> float:
 
 def flat_image(target: Image, target_mask: Mask | None = None) -> Image:
     """The best picture without any detail: one grey for each region. A network must beat it to mean anything."""
-    inside = np.zeros(target.shape, bool) if target_mask is None else target_mask > 0.5
+    inside = np.zeros(target.shape, bool) if target_mask is None else target_mask > MASK_THRESHOLD
     flat = np.empty_like(target)
     for region in (inside, ~inside):
         if region.any():
@@ -52,7 +54,7 @@ def flat_image(target: Image, target_mask: Mask | None = None) -> Image:
 
 def gcnr(image: Image, target_mask: Mask) -> float:
     """Generalised contrast-to-noise ratio between the masked regions and a ring around them."""
-    true = (target_mask > 0.5).view(np.uint8)
+    true = (target_mask > MASK_THRESHOLD).view(np.uint8)
     inside = scipy.ndimage.minimum_filter(true, 2 * _RIM_PIXELS + 1) > 0
     near, far = (scipy.ndimage.maximum_filter(true, 2 * reach + 1) for reach in (_RIM_PIXELS, _RING_PIXELS))
     ring = far > near

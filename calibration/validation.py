@@ -10,6 +10,7 @@ from ..edge.acquisition import RecordedFrame
 from ..edge.front_ends.reference import has_reference, reference_image
 from ..edge.front_ends.spec import FrontEndSpec
 from ..edge.result import Result
+from ..edge.uncertainty import MASK_THRESHOLD
 from . import metrics
 from .metrics import Estimate
 
@@ -49,7 +50,7 @@ def _frame_metrics(result: Result, recorded: RecordedFrame, spec: FrontEndSpec) 
                 row[f"{name} gcnr"] = metrics.gcnr(image, true_mask)
     if true_mask is not None:
         row["network dice"] = metrics.dice(result.mask, true_mask)
-        row["falsely_masked"] = np.nan if (true_mask > 0.5).any() else result.mask.mean()
+        row["falsely_masked"] = np.nan if (true_mask > MASK_THRESHOLD).any() else result.mask.mean()
     if (half_width := result.interval_half_width) is not None:
         error = np.abs(result.image - reference)
         row |= {"interval_coverage": (error <= half_width).mean(), "interval_half_width": half_width.mean()}

@@ -3,10 +3,11 @@
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
+from ..edge.choices import BackendName
 from ..edge.errors import InputError
 
 if TYPE_CHECKING:
@@ -89,7 +90,7 @@ def bundle_options(command: Command) -> Command:
     """Gives the command `bundle` (None for the shipped one) and `backend`."""
     click.option(
         "--backend",
-        type=click.Choice(["auto", "tensorrt", "torch-cuda", "cpu"]),
+        type=click.Choice(get_args(BackendName)),
         default="auto",
         help="What runs the network.",
     )(command)

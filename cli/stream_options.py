@@ -2,10 +2,11 @@
 
 import functools
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
+from ..edge.choices import DEFAULT_FRAMES, DEFAULT_RESULTS, BackendName
 from ..edge.errors import InputError
 from .options import Command
 
@@ -20,9 +21,9 @@ _config_option = click.option("--config", type=_FILE, help="The daemon's TOML co
 def daemon_options(command: Command) -> Command:
     """Gives the command `config`, and flags that are None unless they override it."""
     for name, metavar, text in (
-        ("--results", "ENDPOINT", "Where to publish results. [default: tcp://127.0.0.1:5556]"),
-        ("--frames", "ENDPOINT", "Where the scanner publishes. [default: tcp://127.0.0.1:5555]"),
-        ("--backend", "NAME", "auto, tensorrt, torch-cuda or cpu. [default: auto]"),
+        ("--results", "ENDPOINT", f"Where to publish results. [default: {DEFAULT_RESULTS}]"),
+        ("--frames", "ENDPOINT", f"Where the scanner publishes. [default: {DEFAULT_FRAMES}]"),
+        ("--backend", "NAME", f"{', '.join(get_args(BackendName))}. [default: auto]"),
         ("--bundle", "PATH", "A bundle's folder, if not the shipped one."),
     ):
         click.option(name, metavar=metavar, help=text)(command)
@@ -49,7 +50,7 @@ def subscriber_options(command: Command) -> Command:
     """Gives the command `subscribe`: `ResultSubscriber`, with the daemon's address and the keys."""
 
     @click.option(
-        "--results", metavar="ENDPOINT", help="Where the daemon publishes. [default: tcp://127.0.0.1:5556]"
+        "--results", metavar="ENDPOINT", help=f"Where the daemon publishes. [default: {DEFAULT_RESULTS}]"
     )
     @_config_option
     @key_options

@@ -17,6 +17,7 @@ from pydantic_core import to_json
 
 from .acquisition import Acquisition, Frame
 from .calibration import Calibration
+from .choices import MAX_PASSES, MIN_PASSES, Precision, SpreadKind
 from .errors import InputError
 from .front_ends.spec import FrontEndSpec
 from .masks import Dropout
@@ -30,10 +31,6 @@ MANIFEST, NETWORK, KNOWN_FRAMES, CALIBRATION = (
     "known.npz",
     "calibration.json",
 )
-MIN_PASSES, MAX_PASSES = 2, 64
-
-Precision = Literal["float32", "float16", "int8"]
-SpreadKind = Literal["std", "variance"]
 
 
 class Spread(Schema):

@@ -1,7 +1,6 @@
 """Dropout masks from a counter-based hash: the same on every machine, library version and backend."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 import numba
 import numpy as np
@@ -9,8 +8,6 @@ from jaxtyping import UInt8, UInt32
 from pydantic import Field
 
 from .schema import Schema
-
-MaskMode = Literal["fixed", "fresh"]
 
 
 class Dropout(Schema):

@@ -2,21 +2,22 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
 from .acquisition import Frame
-from .backends import BackendName, open_backend
-from .bundle import Bundle, Precision
+from .backends import open_backend
+from .bundle import Bundle
 from .checks.faults import is_repeat, rf_faults
 from .checks.measures import measure
+from .checks.reductions import reduce_frame
+from .choices import BackendName, MaskMode, Precision
 from .errors import FrameRejected
 from .front_ends.levels import condition, single_precision
 from .front_ends.plan import plan_front_end
 from .parity import reproduce_known_frames
 from .result import Reason, Result
-from .uncertainty import scores
+from .uncertainty import MASK_THRESHOLD, scores
 from .verdict import judged
 
 # Sums of larger samples overflow single precision.
@@ -35,7 +36,7 @@ class Reconstructor:
         *,
         backend: BackendName = "auto",
         precision: Precision | None = None,
-        masks: Literal["fixed", "fresh"] = "fixed",
+        masks: MaskMode = "fixed",
         threads: int | None = None,
     ) -> None:
         self.bundle = bundle if isinstance(bundle, Bundle) else Bundle.load(bundle)
@@ -65,7 +66,7 @@ class Reconstructor:
             self.bundle.manifest.front_end, frame.acquisition, samples.shape, np.iscomplexobj(samples)
         )
         conditioned = _usable(samples)
-        measures = measure(conditioned, frame.acquisition, plan.z_m)
+        measures = measure(reduce_frame(conditioned, frame.acquisition, plan.z_m))
         outputs = self.backend.run(plan, samples, frame.frame_id if self._fresh_masks else None)
         summary = scores(outputs.probability, outputs.spread, outputs.conservative_mask)
         if not np.isfinite([*summary, outputs.image.sum(), outputs.probability.sum()]).all():
@@ -83,12 +84,14 @@ class Reconstructor:
             echo_frequency_ratio=measures.center_ratio,
             image=outputs.image,
             das=outputs.das,
-            mask=(outputs.probability > 0.5).view(np.uint8),
+            mask=(outputs.probability > MASK_THRESHOLD).view(np.uint8),
             conservative_mask=outputs.conservative_mask.view(np.uint8),
             probability=outputs.probability,
             uncertainty=outputs.spread,
         )
-        faults = [_FROZEN] * is_repeat(frame, previous) + rf_faults(measures, frame.acquisition)
+        faults = rf_faults(measures, frame.acquisition)
+        if is_repeat(frame, previous):
+            faults.insert(0, _FROZEN)
         return judged(result, frame, faults, self.bundle.calibration)
 
     def close(self) -> None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Shaped
 
+MASK_THRESHOLD = 0.5
 FOREGROUND_WEIGHT = 1.5
 BACKGROUND_WEIGHT = 0.5
 
@@ -27,7 +28,8 @@ def weighted_uncertainty(
 def entropy(probability: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
     """In bits; 0 where the probability is 0 or 1."""
     tiny = np.finfo(np.float32).tiny
-    return -sum((p * np.log2(np.maximum(p, tiny)) for p in (probability, 1 - probability)), np.float32(0))
+    inside, outside = (p * np.log2(np.maximum(p, tiny)) for p in (probability, 1 - probability))
+    return -(inside + outside)
 
 
 def _middle(values: np.ndarray) -> tuple[float, float]:

@@ -8,14 +8,15 @@ import numpy as np
 from jaxtyping import Float32
 
 from ..edge.backends.cpu.backend import CpuNetwork
-from ..edge.backends.cuda.backend import gpu_graph
 from ..edge.backends.interface import NetworkOutputs
 from ..edge.bundle import Manifest, Spread
 from ..edge.errors import CheckFailed, InputError
 from ..edge.graph.in_torch import TorchGraph
 from ..edge.graph.network import Graph
-from ..edge.graph.passes import MASK_THRESHOLD, PASS_OUTPUTS
+from ..edge.graph.passes import PASS_OUTPUTS
+from ..edge.graph.precision import gpu_graph
 from ..edge.parity import Outcome
+from ..edge.uncertainty import MASK_THRESHOLD
 from .frames import Case
 from .network import OUTPUTS, Network
 

@@ -10,8 +10,8 @@ import torch
 from jaxtyping import Float
 
 from ..edge.errors import CheckFailed, InputError
-from ..edge.graph.passes import MASK_THRESHOLD
 from ..edge.parity import IMAGE_MAE_LIMIT
+from ..edge.uncertainty import MASK_THRESHOLD
 from .checks import Reference
 from .network import Network
 

@@ -12,7 +12,6 @@ from ..edge.bundle import (
     Bundle,
     KnownFrame,
     Manifest,
-    Precision,
     Spread,
     check_replaceable,
     pack_known_frames,
@@ -20,6 +19,7 @@ from ..edge.bundle import (
     write_bundle,
 )
 from ..edge.calibration import Calibration
+from ..edge.choices import Precision
 from ..edge.errors import InputError
 from ..edge.front_ends.beamforming import image_depth_m
 from ..edge.front_ends.plan import input_shape

@@ -8,14 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from ..edge.backends.cpu.backend import CpuNetwork, has_int8_dot_product
-from ..edge.backends.cuda.backend import gpu_graph
 from ..edge.backends.interface import NetworkOutputs
-from ..edge.bundle import Bundle, Manifest, Parity, Precision
+from ..edge.bundle import Bundle, Manifest, Parity
+from ..edge.choices import Precision
 from ..edge.errors import CheckFailed, InputError
 from ..edge.graph.in_torch import TorchGraph
 from ..edge.graph.network import Graph
 from ..edge.graph.passes import with_passes
-from ..edge.graph.precision import int8_tensors
+from ..edge.graph.precision import gpu_graph, int8_tensors
 from ..edge.graph.upsampling import fuse_upsampling
 from ..edge.masks import draw_masks
 from ..edge.parity import MWUR_LIMIT, Outcome, breach, measure_parity

@@ -8,10 +8,11 @@ from pathlib import Path
 import h5py
 
 from ..edge.acquisition import RecordedFrame
+from ..edge.choices import SceneKind
 from ..edge.errors import InputError
 from ..edge.progress import Progress
 from ..edge.recording import RecordingWriter, count_frames
-from .scenes import SceneKind, Setup, simulate_scene
+from .scenes import Setup, simulate_scene
 
 
 def write_scenes(

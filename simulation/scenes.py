@@ -1,13 +1,13 @@
 """Whole scenes: a probe, a phantom, the recorded frame, and the image and mask that it should give."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 import scipy.ndimage
 import scipy.signal
 
 from ..edge.acquisition import Acquisition, Frame, RecordedFrame
+from ..edge.choices import SceneKind
 from ..edge.front_ends.beamforming import image_depth_m
 from ..edge.front_ends.levels import log_scale, white_power
 from ..edge.front_ends.reference import compound_power
@@ -18,7 +18,6 @@ from .photoacoustic import photoacoustic_frame
 from .receiver import Receiver, varied_receiver
 from .tissue import Blob, Phantom, Region, even_tissue, varied_tissue
 
-SceneKind = Literal["tissue", "thesis", "photoacoustic"]
 SOURCE = "sonoedge-simulator"
 COMPOUND_ANGLES_RAD = tuple(np.radians(np.arange(-10, 11) * 1.6).tolist())
 

@@ -13,6 +13,7 @@ from ..edge.errors import InputError
 from ..edge.front_ends.reference import reference_image
 from ..edge.progress import Progress
 from ..edge.reconstructor import Reconstructor
+from ..edge.uncertainty import MASK_THRESHOLD
 
 SUMMARY_HEADER = ("frames", "MAE", "flat image", "DAS", "Dice", "r(MWUR, MAE)")
 
@@ -60,7 +61,7 @@ def score(bundle: Bundle, frames: Iterable[RecordedFrame], count: int) -> Scored
             if result.image is None or result.das is None or result.mask is None or result.z_m is None:
                 raise InputError(f"Frame {result.frame_id} of {recorded.clip}: {result.reasons[0].text}")
             target = reference_image(recorded, bundle.manifest.front_end, result.z_m)
-            mask = None if recorded.target_mask is None else recorded.target_mask > 0.5
+            mask = None if recorded.target_mask is None else recorded.target_mask > MASK_THRESHOLD
             errors = (mae(image, target) for image in (result.image, flat_image(target, mask), result.das))
             overlap = np.nan if mask is None else dice(result.mask, mask)
             rows.append((*errors, overlap, result.mwur, result.uq_mean, result.uq_max, recorded.clip))

@@ -1,5 +1,6 @@
 """The thesis's three losses, and ours, which makes MWUR follow the error."""
 
+import torch
 from jaxtyping import Float
 from torch import Tensor
 from torch.nn import functional
@@ -52,7 +53,7 @@ def branch_losses(
 
 
 def _weight(logits: Float[Tensor, "passes *frames"]) -> Float[Tensor, "*frames"]:
-    return BACKGROUND_WEIGHT + (FOREGROUND_WEIGHT - BACKGROUND_WEIGHT) * (logits > 0).any(0)
+    return torch.where((logits > 0).any(0), FOREGROUND_WEIGHT, BACKGROUND_WEIGHT)
 
 
 def mwur(

@@ -6,10 +6,10 @@ from typing import Literal
 
 from pydantic import Field, model_validator
 
-from ..edge.bundle import MAX_PASSES, MIN_PASSES
+from ..edge.choices import MAX_PASSES, MIN_PASSES, SceneKind
 from ..edge.errors import InputError
 from ..edge.schema import Schema, read_toml
-from ..simulation.scenes import SceneKind, Setup
+from ..simulation.scenes import Setup
 
 BUILT_IN = Path(__file__).parent / "recipes"
 

@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 
 from ..edge.errors import InputError
 from ..edge.front_ends.spec import FrontEndSpec
+from ..edge.uncertainty import MASK_THRESHOLD
 from .network import DualBranchUNet
 from .recipe import BUILT_IN, Recipe
 from .trainer import build_network
@@ -46,6 +47,6 @@ def mask_guesser(network: DualBranchUNet, spec: FrontEndSpec) -> Callable[[np.nd
     def guess(values: np.ndarray) -> np.ndarray:
         with torch.no_grad():
             probability = network(torch.from_numpy(values)[None])[1][0, 0].numpy()
-        return probability if spec.takes_one_way else probability > 0.5
+        return probability if spec.takes_one_way else probability > MASK_THRESHOLD
 
     return guess

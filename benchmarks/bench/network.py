@@ -12,13 +12,15 @@ import numpy as np
 import onnxruntime
 
 from ...edge.backends.cpu.backend import CpuNetwork, default_threads
-from ...edge.backends.cuda.backend import CudaNetwork, gpu_engine, gpu_graph
+from ...edge.backends.cuda.backend import CudaNetwork, gpu_engine
 from ...edge.backends.cuda.device import Device
-from ...edge.bundle import Manifest, Precision
+from ...edge.bundle import Manifest
+from ...edge.choices import Precision
 from ...edge.graph.network import INPUT, Graph, integers
-from ...edge.graph.passes import MASK_THRESHOLD, mask_inputs, with_passes, with_statistics
+from ...edge.graph.passes import mask_inputs, with_passes, with_statistics
+from ...edge.graph.precision import gpu_graph
 from ...edge.masks import draw_masks
-from ...edge.uncertainty import scores
+from ...edge.uncertainty import MASK_THRESHOLD, scores
 
 Runner = Callable[[np.ndarray], Any]
 EAGER, WHOLE, SINGLE = "T eager PyTorch passes", "whole network at batch T", "one pass without dropout"

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
+from ...edge.choices import MaskMode, Precision
 from ..options import bundle_options, recording_options
 
 if TYPE_CHECKING:
@@ -26,10 +27,10 @@ if TYPE_CHECKING:
     "--frames", "count", type=click.IntRange(1), default=200, help="How many frames each stage is timed on."
 )
 @click.option("--seconds", type=click.FloatRange(0), default=3.0, help="How long each peer is timed for.")
-@click.option("--precision", type=click.Choice(["float32", "float16", "int8"]), help="By default as served.")
+@click.option("--precision", type=click.Choice(get_args(Precision)), help="By default as served.")
 @click.option(
     "--masks",
-    type=click.Choice(["fixed", "fresh"]),
+    type=click.Choice(get_args(MaskMode)),
     default="fixed",
     help="`fresh` draws new ones for each frame.",
 )
@@ -47,7 +48,7 @@ def command(
     **settings: Any,
 ) -> None:
     """Time a bundle on this machine: each stage, the textbook ways of running it, and socket to socket."""
-    from ...benchmarks.bench import stages as bench
+    from ...benchmarks.bench import stages
     from ...benchmarks.bench.stream import round_trips
     from ...edge.reconstructor import Reconstructor
 
@@ -55,18 +56,18 @@ def command(
         loaded, used = reconstructor.bundle, reconstructor.backend
         if example:
             with open_file(example, all_angles=False) as recording:
-                frames = [recorded.frame for recorded in islice(recording, bench.DISTINCT_FRAMES)]
+                frames = [recorded.frame for recorded in islice(recording, stages.DISTINCT_FRAMES)]
         else:
-            frames = bench.frames_like_known(loaded)
+            frames = stages.frames_like_known(loaded)
         click.echo("Timing the stages, then the peers, then the daemon.", err=True)
-        stages = bench.time_stages(reconstructor, frames, count)
+        timings = stages.time_stages(reconstructor, frames, count)
         fresh = settings["masks"] == "fresh"
-        network_ms = bench.time_network(reconstructor, frames, settings["threads"], fresh, seconds)
+        network_ms = stages.time_network(reconstructor, frames, settings["threads"], fresh, seconds)
     config = "".join(f"{key} = {json.dumps(value)}\n" for key, value in settings.items() if value)
     times_s, memory_mb = round_trips(
         frames, count, ["--bundle", str(loaded.path), "--backend", used.name], config
     )
-    report = bench.Report(
+    report = stages.Report(
         bundle=loaded.name,
         backend=used.name,
         precision=used.precision,
@@ -74,7 +75,7 @@ def command(
         passes=loaded.manifest.passes,
         frame_shape=frames[0].samples.shape,
         frames=count,
-        stages=stages | {"socket to socket": bench.Timing.of(times_s)},
+        stages=timings | {"socket to socket": stages.Timing.of(times_s)},
         network_ms=network_ms,
         speed_up={name: each / network_ms["ours"] for name, each in network_ms.items()},
         daemon_memory_mb=memory_mb,

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ...edge.choices import BackendName
 from ..options import bundle_options, check_outputs, overwrite_option, recording_options, target_options
 
 if TYPE_CHECKING:
-    from ...edge.backends import BackendName
     from ...edge.readers import Recording
 
 
@@ -33,7 +33,7 @@ def command(
     tolerance: float | None,
     overwrite: bool,
     bundle: Path | None,
-    backend: "BackendName",
+    backend: BackendName,
     targets: str | None,
     target_masks: str | None,
     open_file: Callable[..., "Recording"],

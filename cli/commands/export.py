@@ -5,10 +5,11 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
+from ...edge.choices import MAX_PASSES, MIN_PASSES, FrontEndKind, Precision, SpreadKind
 from ...edge.errors import InputError
 from ..options import check_outputs, overwrite_option, recording_options
 
@@ -45,7 +46,7 @@ def _names(text: str) -> tuple[str, ...]:
 @click.option("--weights", required=True, type=_FILE, help="A state dict or checkpoint, or safetensors.")
 @click.option("--weights-key", metavar="KEY", help="Which weights to take from a checkpoint with several.")
 @click.option(
-    "--front-end", required=True, type=click.Choice(["focused", "iq", "rf"]), help="The network's input."
+    "--front-end", required=True, type=click.Choice(get_args(FrontEndKind)), help="The network's input."
 )
 @click.option("--out", required=True, type=click.Path(path_type=Path), help="The bundle's folder.")
 @click.option(
@@ -60,9 +61,9 @@ def _names(text: str) -> tuple[str, ...]:
 @click.option(
     "--dropout", multiple=True, type=_rate, metavar="[LAYERS=]RATE", help="Such as 0.5, or 'decoder.*=0.1'."
 )
-@click.option("--passes", default=10, help="T, from 2 to 64.")
+@click.option("--passes", default=10, help=f"T, from {MIN_PASSES} to {MAX_PASSES}.")
 @click.option("--seed", default=0, help="What the masks follow from.")
-@click.option("--spread", type=click.Choice(["std", "variance"]), default="std", help="The uncertainty map.")
+@click.option("--spread", type=click.Choice(get_args(SpreadKind)), default="std", help="The uncertainty map.")
 @click.option("--ddof", type=click.IntRange(0, 1), default=0, help="Its divisor is T minus this.")
 @click.option(
     "--image-shape",
@@ -74,7 +75,7 @@ def _names(text: str) -> tuple[str, ...]:
 @click.option("--dynamic-range-db", default=60.0, help="What 0 to 1 spans in the network's image.")
 @click.option(
     "--precision",
-    type=click.Choice(["float32", "float16", "int8"]),
+    type=click.Choice(get_args(Precision)),
     default="float16",
     help="The lowest to check and allow.",
 )

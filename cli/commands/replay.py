@@ -6,15 +6,15 @@ from importlib import import_module
 from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, get_args
 
 import click
 
+from ...edge.choices import BackendName, MaskMode
 from ...edge.errors import InputError
 from ..options import bundle_options, check_outputs, overwrite_option, recording_options, target_options
 
 if TYPE_CHECKING:
-    from ...edge.backends import BackendName
     from ...edge.readers import Recording
     from ...edge.reconstructor import Reconstructor
     from ...edge.replay import Summary
@@ -42,7 +42,7 @@ _DEFAULT_FRAME_MS = 100.0
 @bundle_options
 @click.option(
     "--masks",
-    type=click.Choice(["fixed", "fresh"]),
+    type=click.Choice(get_args(MaskMode)),
     default="fixed",
     help="Dropout masks: one set, or one per frame.",
 )
@@ -59,8 +59,8 @@ def command(
     fps: float | None,
     overwrite: bool,
     bundle: Path | None,
-    backend: "BackendName",
-    masks: Literal["fixed", "fresh"],
+    backend: BackendName,
+    masks: MaskMode,
     targets: str | None,
     target_masks: str | None,
     open_file: Callable[..., "Recording"],

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ...edge.choices import DEFAULT_FRAMES
 from ...edge.errors import CheckFailed
 from ..options import recording_options
 from ..stream_options import key_options
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 @click.command("send")
 @click.argument("file", type=click.Path(path_type=Path))
-@click.option("--to", default="tcp://127.0.0.1:5555", metavar="ENDPOINT", help="Where to publish the frames.")
+@click.option("--to", default=DEFAULT_FRAMES, metavar="ENDPOINT", help="Where to publish the frames.")
 @click.option(
     "--fps", type=click.FloatRange(0.001), default=10.0, help="Frames per second; inf for no pauses."
 )

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _MODULE_OF_STUDY = {
     **dict.fromkeys(("baseline", "losses", "reduced", "photoacoustics"), "networks"),
     **dict.fromkeys(("scores", "real", "dropout", "normalisation"), "scores"),
-    "sure": "sure",
+    "sure": "sure.study",
 }
 
 
@@ -72,12 +72,11 @@ def command(
         raise click.UsageError("--shrink is for the thesis's studies. Use --scale.")
     module = import_module(f"...training.studies.{_MODULE_OF_STUDY[name]}", __package__)
     # A trial at a small scale must not replace the report of a long run.
-    words = [
-        name,
-        f"{scale:g}",
-        *[f"shrink{shrink}"] * (shrink != "1"),
-        *(path.stem for path in recordings[:1]),
-    ]
+    words = [name, f"{scale:g}"]
+    if shrink != "1":
+        words.append(f"shrink{shrink}")
+    if recordings:
+        words.append(recordings[0].stem)
     folder = out / "-".join(words)
     with ExitStack() as stack:
         opened = [stack.enter_context(open_file(path, all_angles=False)) for path in recordings]

@@ -1,16 +1,15 @@
 """What runs the front end and the network, behind one interface."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, get_args
 
+from ..choices import BackendName, MaskMode, Precision
 from ..errors import InputError
 
 if TYPE_CHECKING:
-    from ..bundle import Bundle, Precision
-    from ..masks import MaskMode
+    from ..bundle import Bundle
     from .interface import Backend
 
-BackendName = Literal["auto", "tensorrt", "torch-cuda", "cpu"]
 # A desktop or container with a GPU, a Jetson by its device or by its release file, and WSL with NVIDIA's driver.
 _SIGNS_OF_A_GPU = ("/dev/nvidiactl", "/dev/nvgpu", "/etc/nv_tegra_release", "/usr/lib/wsl/lib/libcuda.so.1")
 
@@ -25,19 +24,19 @@ def open_backend(
     name: BackendName | str = "auto",
     threads: int | None = None,
     *,
-    precision: "Precision | None" = None,
-    masks: "MaskMode" = "fixed",
+    precision: Precision | None = None,
+    masks: MaskMode = "fixed",
 ) -> "Backend":
     """`auto` takes the CPU only where there is no GPU: a GPU that does not work is an error.
 
     By default the precision is the lowest that export accepted: float16 on a GPU, INT8 on a CPU that has it.
     """
     manifest = bundle.manifest
-    if name not in BackendName.__args__:
-        raise InputError(f"there is no backend {name!r}. Choose from {', '.join(BackendName.__args__)}.")
+    if name not in get_args(BackendName):
+        raise InputError(f"there is no backend {name!r}. Choose from {', '.join(get_args(BackendName))}.")
     if threads is not None and threads < 1:
         raise InputError(f"threads must be at least 1, not {threads}.")
-    if masks not in ("fixed", "fresh"):
+    if masks not in get_args(MaskMode):
         raise InputError(f"masks must be fixed or fresh, not {masks!r}.")
     if masks == "fresh" and manifest.keeps_seed:
         raise InputError(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Bool, Float32, Shaped
 
-from ..bundle import Precision
+from ..choices import Precision
 from ..front_ends.plan import FrontEndPlan
 
 

@@ -57,10 +57,12 @@ def _centre_and_scale(values: np.ndarray, is_iq: bool) -> None:
             for column in range(columns):
                 scatter[column] += np.float64(live[row, column] - offset[column]) ** 2
         for column in range(columns):
-            shift += np.float64(offset[column]) ** 2 * (top[column] > bottom[column])
+            if top[column] > bottom[column]:
+                shift += np.float64(offset[column]) ** 2
         if shift * len(live) ** 2 < _BEYOND_CHANCE * scatter.sum():
             for column in range(columns):
-                offset[column] *= top[column] == bottom[column]
+                if top[column] > bottom[column]:
+                    offset[column] = 0
     scale = np.float32(1 / max((top - offset).max(), (offset - bottom).max(), 1e-37))
     for row in range(len(live)):
         for column in range(columns):

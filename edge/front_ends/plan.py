@@ -54,7 +54,9 @@ class FrontEndPlan:
         power = self.beamformer.pixel_power(np.square(sums).sum(axis=(1, 2)))
         das = log_scale(power, white_power(power), self.spec.dynamic_range_db).clip(0, 1)
         rows = self.trained_axis(conditioned if self.spec.kind == "iq" else single_precision(samples)).T
-        return FrontEndOutput(np.array([rows.real, rows.imag][: input_shape(self.spec)[0]], order="C"), das)
+        return FrontEndOutput(
+            np.array([np.real(rows), np.imag(rows)][: input_shape(self.spec)[0]], order="C"), das
+        )
 
 
 def input_shape(spec: FrontEndSpec) -> tuple[int, int, int]:
@@ -84,7 +86,9 @@ def plan_front_end(
             else "The samples are real, so demodulation_frequency_hz must be 0. Send IQ as complex64.",
         )
     if acquisition.one_way != spec.takes_one_way:
-        got, known = ("photoacoustic", "pulse-echo")[:: 1 if acquisition.one_way else -1]
+        got, known = (
+            ("photoacoustic", "pulse-echo") if acquisition.one_way else ("pulse-echo", "photoacoustic")
+        )
         raise FrameRejected(
             "wrong_settings_for_bundle",
             f"The frame is {got}, and this bundle was trained for {known} frames. Check one_way and the bundle.",

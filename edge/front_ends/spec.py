@@ -1,13 +1,11 @@
 """What a bundle says about its front end."""
 
-from typing import Literal
-
 from pydantic import Field, model_validator
 
 from ..acquisition import Acquisition
+from ..choices import FrontEndKind
 from ..schema import Schema
 
-FrontEndKind = Literal["focused", "iq", "rf"]
 IMAGE_SHAPE = (256, 128)
 DYNAMIC_RANGE_DB = 60.0
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from ..bundle import Spread
+from ..uncertainty import MASK_THRESHOLD
 from .network import INPUT, Graph, integers, scalar
 
 PASS_OUTPUTS = ["images", "probabilities"]
 STATISTICS = ["image", "probability", "spread", "conservative_mask"]
-MASK_THRESHOLD = 0.5
 
 
 def mask_inputs(graph: Graph) -> list[str]:

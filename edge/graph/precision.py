@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Float32, Int8
 
+from ..bundle import Manifest
+from ..choices import Precision
 from .network import Graph
-from .passes import mask_inputs, per_pass
+from .passes import mask_inputs, per_pass, with_statistics
 
 CONVOLUTIONS = ("Conv", "ConvTranspose")
 # These follow a convolution into half precision. The rest (sums, logarithms, sigmoids) stays in float32.
@@ -96,3 +98,9 @@ def _marked_for_int8(graph: Graph, name: str, largest: np.ndarray, axis: int = 0
     zero = np.zeros(scale.shape, np.int8)
     quantised = graph.add("QuantizeLinear", name, scale, zero, axis=axis, dtype=np.int8)
     return graph.add("DequantizeLinear", quantised, scale, zero, axis=axis, dtype=np.float16)
+
+
+def gpu_graph(graph: Graph, manifest: Manifest, precision: Precision) -> Graph:
+    if precision != "float32":
+        graph = in_float16(graph, manifest.int8_ranges if precision == "int8" else {})
+    return with_statistics(graph, manifest.spread)

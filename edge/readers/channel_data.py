@@ -8,13 +8,8 @@ from jaxtyping import Shaped
 from numpy.typing import ArrayLike
 
 from ..errors import InputError
+from ..limits import check_frame_size
 from .tree import Node, StoredArray
-
-MAX_SAMPLES = 65_536
-MAX_ELEMENTS = 2_048
-MAX_ANGLES = 16_384
-MAX_VALUES_PER_ANGLE = 2**25
-MAX_VALUES_PER_FRAME = 2**28
 
 
 @dataclass(frozen=True)
@@ -54,13 +49,10 @@ class Shots:
     """Takes a frame's index and the angles wanted."""
 
     def __post_init__(self) -> None:
-        samples, elements, angles = self.samples, self.elements, self.angles
-        is_within = 1 < samples <= MAX_SAMPLES and 1 < elements <= MAX_ELEMENTS and 0 < angles <= MAX_ANGLES
-        if not is_within or samples * elements > MAX_VALUES_PER_ANGLE:
+        check_frame_size(self.angles, self.samples, self.elements)
+        if min(self.samples, self.elements) < 2:
             raise InputError(
-                f"a frame of {samples:,} samples x {elements:,} elements x {angles:,} angles is outside "
-                f"the limits: 2 to {MAX_SAMPLES:,} samples, 2 to {MAX_ELEMENTS:,} elements, "
-                f"{MAX_VALUES_PER_ANGLE:,} values an angle and {MAX_ANGLES:,} angles."
+                f"{self.samples} samples x {self.elements} elements is outside the limits: at least 2 of each."
             )
 
     def first_conditioned(self) -> Shaped[np.ndarray, "samples elements"]:

@@ -10,8 +10,9 @@ import numpy as np
 from .. import recording, result_file
 from ..acquisition import Acquisition, Frame, RecordedFrame
 from ..errors import InputError
+from ..limits import MAX_VALUES_PER_ANGLE, MAX_VALUES_PER_FRAME
 from . import cubdl, ipasc, loose, picmus, pybf, uff, verasonics, zea
-from .channel_data import MAX_VALUES_PER_ANGLE, MAX_VALUES_PER_FRAME, ChannelData, Setting, as_contract_type
+from .channel_data import ChannelData, Setting, as_contract_type
 from .containers import Container
 from .settings import Settings, acquisitions, flag, resolve
 from .signs import check_angle_sign

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator
 
 from ..acquisition import Acquisition
 from ..errors import InputError
+from ..limits import MAX_SOURCE_CHARACTERS
 from ..schema import Schema, read_toml
 from .channel_data import ChannelData, Setting
 
@@ -39,7 +40,7 @@ class Settings(Schema):
     one_way: bool | None = None
     axes: tuple[Axis, ...] | None = None
     variable: str | None = None
-    source: str | None = None
+    source: str | None = Field(default=None, max_length=MAX_SOURCE_CHARACTERS)
 
     @field_validator("start_time_s", "angle_rad", mode="before")
     @classmethod

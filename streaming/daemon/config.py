@@ -6,10 +6,11 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
+from ...edge.choices import DEFAULT_FRAMES, DEFAULT_RESULTS, BackendName, MaskMode, Precision
 from ...edge.errors import InputError
 from ...edge.schema import Schema, read_toml
 from ..wire.curve import CurveKeys
-from ..wire.endpoints import DEFAULT_FRAMES, DEFAULT_RESULTS, checked_endpoint, is_local
+from ..wire.endpoints import checked_endpoint, is_local
 
 
 def _endpoint(value: str) -> str:
@@ -49,9 +50,9 @@ class RecordingConfig(Schema):
 class Config(Schema):
     version: Literal[1] = 1
     bundle: Path | None = None
-    backend: Literal["auto", "tensorrt", "torch-cuda", "cpu"] = "auto"
-    precision: Literal["float32", "float16", "int8"] | None = None
-    masks: Literal["fixed", "fresh"] = "fixed"
+    backend: BackendName = "auto"
+    precision: Precision | None = None
+    masks: MaskMode = "fixed"
     threads: int | None = Field(default=None, ge=1, le=1024, strict=True)
     frames: _Endpoint = DEFAULT_FRAMES
     results: _Endpoint = DEFAULT_RESULTS

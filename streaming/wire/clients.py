@@ -8,11 +8,11 @@ from collections.abc import Iterator
 import zmq
 
 from ...edge.acquisition import Frame
+from ...edge.choices import DEFAULT_FRAMES, DEFAULT_RESULTS
 from ...edge.errors import CheckFailed
 from . import codec
 from .codec import Part, ResultMessage
 from .curve import CurveKeys
-from .endpoints import DEFAULT_FRAMES, DEFAULT_RESULTS
 from .outlet import Outlet
 from .status import Status
 from .subscription import Subscription

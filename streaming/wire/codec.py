@@ -11,15 +11,20 @@ from pydantic_core import from_json, to_json
 
 from ...edge.acquisition import Acquisition, Frame
 from ...edge.errors import InputError
+from ...edge.limits import (
+    MAX_ELEMENTS,
+    MAX_SAMPLES,
+    MAX_SOURCE_CHARACTERS,
+    MAX_VALUES_PER_ANGLE,
+    check_frame_size,
+)
 from ...edge.result import ARRAYS, SCORES, Reason, Result, Verdict
 from .status import Header, Status
 
 VERSION = 1
 RF, RESULT, STATUS = b"rf", b"result", b"status"
 
-MAX_SAMPLES = 32_768
-MAX_ELEMENTS = 1_024
-MAX_ARRAY_BYTES = 128 * 2**20
+MAX_ARRAY_BYTES = MAX_VALUES_PER_ANGLE * np.dtype(np.complex64).itemsize
 MAX_HEADER_BYTES = 64 * 2**10
 MAX_PARTS = 64
 
@@ -33,7 +38,7 @@ class _FrameHeader(Header):
     timestamp_ns: Annotated[int, Field(ge=-(2**63), lt=2**63)]
     shape: tuple[Annotated[int, Field(ge=1, le=MAX_SAMPLES)], Annotated[int, Field(ge=1, le=MAX_ELEMENTS)]]
     dtype: Literal["int16", "float32", "complex64"]
-    source: Annotated[str, Field(max_length=256)] | None = None
+    source: Annotated[str, Field(max_length=MAX_SOURCE_CHARACTERS)] | None = None
     acquisition: Acquisition
 
 
@@ -94,7 +99,7 @@ def encode_frame(frame: Frame) -> list[Part]:
         "acquisition": frame.acquisition,
     }
     header = _FrameHeader.parse(values, f"frame {frame.frame_id}")
-    _size_in_bytes(header.shape, dtype)
+    check_frame_size(1, *header.shape)
     return [RF, header.model_dump_json(exclude_none=True).encode(), _pack(frame.samples, dtype)]
 
 
@@ -103,6 +108,7 @@ def decode_frame(parts: Sequence[Part]) -> Frame:
     header = _header(parts, RF, _FrameHeader)
     if len(parts) != 3:
         raise InputError(f"an rf message has 3 parts (topic, header, samples), not {_count(parts)}.")
+    check_frame_size(1, *header.shape)
     samples = _unpack(parts[2], header.shape, header.dtype)
     return Frame(samples, header.acquisition, header.frame_id, header.timestamp_ns, header.source)
 

@@ -5,8 +5,6 @@ import re
 
 from ...edge.errors import InputError
 
-DEFAULT_FRAMES = "tcp://127.0.0.1:5555"
-DEFAULT_RESULTS = "tcp://127.0.0.1:5556"
 LOOPBACK = "127.0.0.1"
 
 _TCP = re.compile(r"tcp://(?P<host>\*|[\w.-]+|\[[0-9a-fA-F:.]+\]):(?P<port>[0-9]{1,5})", re.ASCII)

@@ -117,7 +117,9 @@ class Lab:
     def report(self, folder: Path, title: str) -> Report:
         recipe, full = self.recipe, self._full
         assert recipe.scenes and full.scenes
-        size = f"Scale {self._scale:g}" + f", frames shrunk {self._shrink} times" * (self._shrink > 1)
+        size = f"Scale {self._scale:g}"
+        if self._shrink > 1:
+            size += f", frames shrunk {self._shrink} times"
         is_reduced = self._scale < 1 or self._shrink > 1
         counts = " / ".join(str(len(rows)) for rows in self.data.rows.values())
         (samples, elements), (depth, width) = self.setup.shape, self.setup.image_shape

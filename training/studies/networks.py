@@ -81,7 +81,7 @@ def _compare(lab: Lab, report: Report, runs: list[tuple[str, int]]) -> None:
     """`runs` are losses and fractions. Each is tested on the same fraction of the test set, as published."""
     rows, tests, published = [], dict[str, Scored](), list[Published]()
     for loss, fraction in runs:
-        model, label = Model(lab, loss, fraction), loss + f", 1/{fraction}" * (fraction > 1)
+        model, label = Model(lab, loss, fraction), f"{loss}, 1/{fraction}" if fraction > 1 else loss
         try:
             sets = model.held_out(("test", "real"))
         except InputError as error:

@@ -39,7 +39,8 @@ def separation(sets: Mapping[str, Scored], score: Callable[[Scored], np.ndarray]
     if "real" not in sets:
         return np.nan
     simulated, real = score(sets["test"]), score(sets["real"])
-    return float(roc_auc_score([0] * len(simulated) + [1] * len(real), np.concatenate([simulated, real])))
+    is_real = np.repeat([False, True], [len(simulated), len(real)])
+    return np.asarray(roc_auc_score(is_real, np.concatenate([simulated, real]))).item()
 
 
 def cell(value: float, digits: str = ".2f") -> str:

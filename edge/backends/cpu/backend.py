@@ -7,13 +7,14 @@ import numpy as np
 from jaxtyping import Float32, Shaped
 from llvmlite.binding import get_host_cpu_features
 
-from ...bundle import NETWORK, Bundle, Manifest, Precision
+from ...bundle import NETWORK, Bundle, Manifest
+from ...choices import MaskMode, Precision
 from ...errors import InputError
 from ...front_ends.plan import FrontEndPlan
 from ...graph.network import INPUT, Graph
 from ...graph.passes import PASS_OUTPUTS, split, with_passes, with_statistics
 from ...graph.upsampling import fuse_upsampling
-from ...masks import MaskMode, draw_mask, mask_keys, mask_name
+from ...masks import draw_mask, mask_keys, mask_name
 from ..interface import Backend, NetworkOutputs
 from .blocked import Blocked, channel_block
 from .int8 import Int8

@@ -32,7 +32,9 @@ class Blocked(Layout):
         self.computed = self.source.reached_from(self.source.inputs)
 
     def _filled(self, array: np.ndarray, *axes: int) -> np.ndarray:
-        return np.pad(array, [(0, -n % self.block * (axis in axes)) for axis, n in enumerate(array.shape)])
+        return np.pad(
+            array, [(0, -n % self.block if axis in axes else 0) for axis, n in enumerate(array.shape)]
+        )
 
     def _shape(self, name: str) -> tuple[int, ...]:
         _, channels, *size = self.source.shapes[name]

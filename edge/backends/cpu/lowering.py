@@ -174,7 +174,10 @@ def lower(lowering: Lowering, layouts: Sequence[Layout]) -> Graph:
 
     def keep(node: Node) -> None:
         for name in node.inputs:
-            keep(absorbed.pop(name)) if name in absorbed else lowering.plain(name)
+            if name in absorbed:
+                keep(absorbed.pop(name))
+            else:
+                lowering.plain(name)
         graph.nodes.append(node)
 
     def offer(node: Node, layout: Layout) -> str | None:

@@ -8,13 +8,14 @@ from typing import Protocol
 import numpy as np
 from jaxtyping import Shaped
 
-from ...bundle import NETWORK, Bundle, Manifest, Precision
+from ...bundle import NETWORK, Bundle, Manifest
+from ...choices import MaskMode, Precision
 from ...errors import InputError
 from ...front_ends.plan import FrontEndPlan
 from ...graph.network import INPUT, Graph
-from ...graph.passes import STATISTICS, with_statistics
-from ...graph.precision import in_float16
-from ...masks import MaskMode, mask_keys, mask_name
+from ...graph.passes import STATISTICS
+from ...graph.precision import gpu_graph
+from ...masks import mask_keys, mask_name
 from ..interface import Backend, NetworkOutputs
 from .device import CudaGraph, Device, DeviceArray
 from .front_end import CudaFrontEnd
@@ -32,12 +33,6 @@ class Engine(Protocol):
     def __init__(self, graph: Graph, device: Device, buffers: Mapping[str, DeviceArray]) -> None: ...
 
     def enqueue(self) -> None: ...
-
-
-def gpu_graph(graph: Graph, manifest: Manifest, precision: Precision) -> Graph:
-    if precision != "float32":
-        graph = in_float16(graph, manifest.int8_ranges if precision == "int8" else {})
-    return with_statistics(graph, manifest.spread)
 
 
 class CudaNetwork:

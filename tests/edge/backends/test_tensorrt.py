@@ -9,11 +9,11 @@ import onnxruntime
 import pytest
 
 from sonoedge.edge.backends.cuda import tensorrt_engine
-from sonoedge.edge.backends.cuda.backend import gpu_graph
 from sonoedge.edge.backends.cuda.tensorrt_engine import TensorRtEngine, build_engine
 from sonoedge.edge.bundle import NETWORK, Bundle
 from sonoedge.edge.errors import InputError
 from sonoedge.edge.graph.network import INPUT, Graph
+from sonoedge.edge.graph.precision import gpu_graph
 from sonoedge.edge.masks import draw_masks
 
 trt = pytest.importorskip("tensorrt_rtx")

@@ -71,7 +71,7 @@ def run_trial(
     trial = Trials(
         energy=energy,
         input_errors=np.sum(np.abs(residuals) ** 2, axis=(1, 2)),
-        slopes=np.sum(residuals * truth.conj(), axis=(1, 2)).real / energy,
+        slopes=np.real(np.sum(residuals * truth.conj(), axis=(1, 2))) / energy,
         residuals=rng.choice(real, _RESIDUAL_PIXELS, axis=1)
         / np.sqrt(np.mean(real**2, axis=1, keepdims=True)),
         variance=measured.variance.sum(),
