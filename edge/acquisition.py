@@ -1,6 +1,7 @@
 """A frame of channel data and the settings that it was acquired with."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from jaxtyping import Float, Shaped
 from pydantic import Field, SerializerFunctionWrapHandler, ValidationInfo, field_validator, model_serializer
 
+from .errors import InputError
 from .schema import Schema
 
 # Wide enough for any linear array, narrow enough to catch the wrong unit: lowest, highest, likely cause.
@@ -21,6 +23,8 @@ _PLAUSIBLE = {
     "demodulation_frequency_hz": (1e5, 2e8, "Is it in MHz? Give Hz, or 0 for RF."),
 }
 MAX_DEPTH_M = 0.5
+PER_ANGLE = ("angle_rad", "start_time_s")
+"""The only settings in which the angles of one frame may differ."""
 
 
 class Acquisition(Schema):
@@ -112,6 +116,40 @@ class Frame:
     frame_id: int = 0
     timestamp_ns: int = 0
     source: str | None = None
+
+
+def joined_settings(angles: Sequence[Frame]) -> dict[str, Any]:
+    """The settings of a frame's angles as messages and recordings hold them, with a list for each of PER_ANGLE."""
+    first, shared = angles[0], set(Acquisition.model_fields) - set(PER_ANGLE)
+    for other in angles:
+        if other.samples.shape != first.samples.shape or any(
+            getattr(other.acquisition, name) != getattr(first.acquisition, name) for name in shared
+        ):
+            raise InputError(
+                f"the angles of frame {first.frame_id} may differ only in {' and '.join(PER_ANGLE)}."
+            )
+    lists = {name: [getattr(each.acquisition, name) for each in angles] for name in PER_ANGLE}
+    return first.acquisition.model_dump(mode="json", exclude_none=True) | lists
+
+
+def split_settings(values: dict[str, Any], angles: int, origin: str) -> list[Acquisition]:
+    """The reverse of `joined_settings`. One start time stands for all."""
+    angles_rad, start_s = values.get("angle_rad"), values.get("start_time_s", 0.0)
+    starts_s = start_s if isinstance(start_s, list) else [start_s] * angles
+    if not isinstance(angles_rad, list) or not len(angles_rad) == len(starts_s) == angles:
+        raise InputError(
+            f"{origin}: with {angles} transmits, angle_rad must be a list of {angles}, and start_time_s a number "
+            "or such a list."
+        )
+    return [
+        Acquisition.parse({**values, "angle_rad": angle, "start_time_s": start}, origin)
+        for angle, start in zip(angles_rad, starts_s, strict=True)
+    ]
+
+
+def least_steered(angles: Sequence[Frame]) -> Frame:
+    """Of the angles of one frame, the one that is reconstructed."""
+    return min(angles, key=lambda frame: abs(frame.acquisition.angle_rad))
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import zmq
 
@@ -49,7 +49,8 @@ class FramePublisher:
                 return bool(self._topics)
             socket.poll(20)
 
-    def send(self, frame: Frame) -> None:
+    def send(self, frame: Frame | Sequence[Frame]) -> None:
+        """One plane wave; or all the angles of one frame, which the daemon then audits."""
         try:
             self._outlet.send(codec.encode_frame(frame))
         except zmq.Again:

@@ -9,9 +9,10 @@ import numpy as np
 from pydantic import Field, create_model
 from pydantic_core import from_json, to_json
 
-from ...edge.acquisition import Acquisition, Frame
+from ...edge.acquisition import Acquisition, Frame, joined_settings, least_steered, split_settings
 from ...edge.errors import InputError
 from ...edge.limits import (
+    MAX_ANGLES,
     MAX_ELEMENTS,
     MAX_SAMPLES,
     MAX_SOURCE_CHARACTERS,
@@ -30,16 +31,26 @@ MAX_PARTS = 64
 
 Part = bytes | memoryview
 _Count = Annotated[int, Field(ge=0, lt=2**63)]
+_Samples = Annotated[int, Field(ge=1, le=MAX_SAMPLES)]
+_Elements = Annotated[int, Field(ge=1, le=MAX_ELEMENTS)]
 
 
 class _FrameHeader(Header):
     version: Literal[1]
     frame_id: _Count
     timestamp_ns: Annotated[int, Field(ge=-(2**63), lt=2**63)]
-    shape: tuple[Annotated[int, Field(ge=1, le=MAX_SAMPLES)], Annotated[int, Field(ge=1, le=MAX_ELEMENTS)]]
+    shape: tuple[_Samples, _Elements]
     dtype: Literal["int16", "float32", "complex64"]
     source: Annotated[str, Field(max_length=MAX_SOURCE_CHARACTERS)] | None = None
     acquisition: Acquisition
+
+
+_AnglesHeader = create_model(
+    "_AnglesHeader",
+    __base__=_FrameHeader,
+    shape=(tuple[Annotated[int, Field(ge=1, le=MAX_ANGLES)], _Samples, _Elements], ...),
+    acquisition=(dict[str, Any], ...),
+)
 
 
 class _ArrayHeader(Header):
@@ -85,32 +96,71 @@ class ResultMessage:
     latency_ms: float
 
 
-def encode_frame(frame: Frame) -> list[Part]:
-    """Samples that int16 cannot hold travel as float32, or as complex64 if they are complex."""
-    given = frame.samples.dtype
-    dtype = "int16" if np.can_cast(given, np.int16) else "complex64" if given.kind == "c" else "float32"
+def encode_frame(frame: Frame | Sequence[Frame]) -> list[Part]:
+    """One angle, or all the angles of one frame.
+
+    Samples that int16 cannot hold travel as float32, or as complex64 if they are complex.
+    """
+    angles = [frame] if isinstance(frame, Frame) else frame
+    if not angles:
+        raise InputError("a frame needs at least one angle.")
+    frame = least_steered(angles)
+    if len(angles) == 1:
+        schema, settings, samples = _FrameHeader, frame.acquisition, frame.samples
+    else:
+        schema, settings = _AnglesHeader, joined_settings(angles)
+        samples = np.stack([each.samples for each in angles])
+    dtype = _travelling_type(samples.dtype)
     values = {
         "version": VERSION,
         "frame_id": frame.frame_id,
         "timestamp_ns": frame.timestamp_ns,
-        "shape": frame.samples.shape,
+        "shape": samples.shape,
         "dtype": dtype,
         "source": frame.source,
-        "acquisition": frame.acquisition,
+        "acquisition": settings,
     }
-    header = _FrameHeader.parse(values, f"frame {frame.frame_id}")
-    check_frame_size(1, *header.shape)
-    return [RF, header.model_dump_json(exclude_none=True).encode(), _pack(frame.samples, dtype)]
+    header = schema.parse(values, f"frame {frame.frame_id}")
+    check_frame_size(len(angles), *header.shape[-2:])
+    _size_in_bytes(header.shape, dtype)
+    return [RF, header.model_dump_json(exclude_none=True).encode(), _pack(samples, dtype)]
+
+
+def most_angles(frame: Frame) -> int:
+    """How many angles like this one fit in a message."""
+    return MAX_ARRAY_BYTES // _size_in_bytes(frame.samples.shape, _travelling_type(frame.samples.dtype))
+
+
+def _travelling_type(given: np.dtype) -> str:
+    if given.kind == "c":
+        return "complex64"
+    return "int16" if np.can_cast(given, np.int16) else "float32"
+
+
+def decode_angles(parts: Sequence[Part]) -> tuple[Frame, ...]:
+    """Their samples are views of the last part. Raises InputError, which never quotes samples."""
+    values = _header_values(parts, RF)
+    shape = values.get("shape") if isinstance(values, dict) else None
+    has_angles = isinstance(shape, list) and len(shape) == 3
+    header = (_AnglesHeader if has_angles else _FrameHeader).parse(values, "rf header")
+    if len(parts) != 3:
+        raise InputError(f"an rf message has 3 parts (topic, header, samples), not {_count(parts)}.")
+    check_frame_size(1, *header.shape[-2:])
+    shots = _unpack(parts[2], header.shape, header.dtype).reshape(-1, *header.shape[-2:])
+    settings = (
+        split_settings(values["acquisition"], len(shots), "rf header: acquisition")
+        if has_angles
+        else [header.acquisition]
+    )
+    return tuple(
+        Frame(samples, acquisition, header.frame_id, header.timestamp_ns, header.source)
+        for samples, acquisition in zip(shots, settings, strict=True)
+    )
 
 
 def decode_frame(parts: Sequence[Part]) -> Frame:
-    """The frame's samples are a view of the last part. Raises InputError, which never quotes samples."""
-    header = _header(parts, RF, _FrameHeader)
-    if len(parts) != 3:
-        raise InputError(f"an rf message has 3 parts (topic, header, samples), not {_count(parts)}.")
-    check_frame_size(1, *header.shape)
-    samples = _unpack(parts[2], header.shape, header.dtype)
-    return Frame(samples, header.acquisition, header.frame_id, header.timestamp_ns, header.source)
+    """The angle that is reconstructed."""
+    return least_steered(decode_angles(parts))
 
 
 def encode_result(message: ResultMessage) -> list[Part]:
@@ -153,16 +203,19 @@ def decode_status(parts: Sequence[Part]) -> Status:
 
 
 def _header[Kind: Header](parts: Sequence[Part], topic: bytes, schema: type[Kind]) -> Kind:
+    return schema.parse(_header_values(parts, topic), f"{topic.decode()} header")
+
+
+def _header_values(parts: Sequence[Part], topic: bytes) -> Any:
     origin = f"{topic.decode()} header"
     if len(parts) < 2 or parts[0] != topic:
         raise InputError(f'the first part must be "{topic.decode()}" alone, and the second the header.')
     if len(parts[1]) > MAX_HEADER_BYTES:
         raise InputError(f"{origin} has {len(parts[1])} bytes; the limit is {MAX_HEADER_BYTES}.")
     try:
-        values = from_json(bytes(parts[1]))
+        return from_json(bytes(parts[1]))
     except ValueError as error:
         raise InputError(f"{origin} is not UTF-8 JSON: {error}") from None
-    return schema.parse(values, origin)
 
 
 def _count(parts: Sequence[Part]) -> str:
