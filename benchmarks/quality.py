@@ -18,6 +18,7 @@ from sonoedge.edge.acquisition import RecordedFrame
 from sonoedge.edge.choices import MaskMode
 from sonoedge.edge.front_ends.beamforming import DAS_WINDOW, Window, plan_beamformer
 from sonoedge.edge.front_ends.levels import condition, log_scale, white_power
+from sonoedge.simulation.scenes import SOURCE
 from sonoedge.training.studies.report import table
 
 # Flat windows from f/2.4 to f/1.1, then triangles, which come closest to a compound's speckle.
@@ -62,8 +63,8 @@ def main(scenes: Path, bundle: Path | None, masks: MaskMode) -> None:
                     pixel_errors.append(np.abs(result.image - recorded.target).ravel()[::37])
                 yield result, recorded
 
-        calibration = served.bundle.calibration
-        validation = Validation(pairs(), served.bundle.manifest.front_end, calibration.tolerance)
+        calibration = served.bundle.calibration.sources[SOURCE]
+        validation = Validation(pairs(), served.bundle)
         print(
             f"{served.bundle.name} in {served.backend.precision}, {len(recording)} scenes, "
             f"tolerance {calibration.tolerance:.4f}"

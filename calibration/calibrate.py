@@ -11,7 +11,7 @@ from ..edge.errors import InputError
 from ..edge.front_ends.reference import reference_image
 from ..edge.reconstructor import Reconstructor
 from ..edge.verdict import CALIBRATION_CODES
-from .conformal import Observation, fit_calibration, require_enough
+from .conformal import Observation, fit_source, require_enough
 from .metrics import mae
 
 _PIXELS_PER_FRAME = 1024
@@ -25,7 +25,7 @@ def calibrate(
 ) -> Calibration:
     """Frames with a fault of the RF are left out, since such frames are never given a bound."""
     spec, rng = reconstructor.bundle.manifest.front_end, np.random.default_rng(0)
-    observations: list[Observation] = []
+    by_source: dict[str, list[Observation]] = {}
     left_out: Counter[str] = Counter()
     clip_of_samples: dict[int, str] = {}
     same_clip: dict[str, str] = {}
@@ -53,10 +53,9 @@ def calibrate(
         )
         clip_of_samples[digest] = clip
         pixels = rng.integers(reference.size, size=_PIXELS_PER_FRAME)
-        observations.append(
+        by_source.setdefault(frame.source, []).append(
             Observation(
                 clip,
-                frame.source,
                 conditions(frame, result),
                 mae(result.image, reference),
                 mae(result.das, reference),
@@ -65,22 +64,21 @@ def calibrate(
             )
         )
     why_fewer = ", ".join(f"{count} {code}" for code, count in left_out.most_common())
-    for source in dict.fromkeys(each.source for each in observations) or [None]:
-        clips = {each.clip for each in observations if each.source == source}
-        require_enough(
-            len(clips),
-            (f" from {source!r}" if source else "")
-            + (f" (frames left out: {why_fewer})" if why_fewer else ""),
-        )
-    calibration = fit_calibration(observations, reconstructor.bundle.fingerprint, tolerance)
-    within = np.mean(
-        [calibration.error.bound(each.conditions) <= calibration.tolerance for each in observations]
-    )
-    report(f"used       {calibration.frames} frames of {calibration.recordings} recordings")
+    note = f" (frames left out: {why_fewer})" if why_fewer else ""
+    if not by_source:
+        require_enough(0, note)
+    bundle = reconstructor.bundle
+    sources = dict(bundle.calibration.sources) if bundle.calibration else {}
+    for source, observations in by_source.items():
+        require_enough(len({each.clip for each in observations}), f" from {source!r}{note}")
+        sources[source] = own = fit_source(observations, tolerance)
+        within = np.mean([own.error.bound(each.conditions) <= own.tolerance for each in observations])
+        network_mae, das_mae = np.median([(each.mae, each.das_mae) for each in observations], axis=0)
+        report(f"source     {source!r}: {own.frames} frames of {own.scenes} scenes")
+        report(f"median MAE {network_mae:.4f}; plain DAS {das_mae:.4f}")
+        report(f"tolerance  {own.tolerance:.4f}; {within:.0%} of these frames have a bound within it")
+        report(f"intervals  {own.interval_offset:.4f} + {own.interval_slope:.3g} x spread")
     report(f"left out   {why_fewer or 'none'}")
-    report(f"sources    {', '.join(map(repr, calibration.seen))}")
-    network_mae, das_mae = np.median([(each.mae, each.das_mae) for each in observations], axis=0)
-    report(f"median MAE {network_mae:.4f}; plain DAS {das_mae:.4f}")
-    report(f"tolerance  {calibration.tolerance:.4f}; {within:.0%} of these frames have a bound within it")
-    report(f"intervals  {calibration.interval_offset:.4f} + {calibration.interval_slope:.3g} x spread")
-    return calibration
+    if kept := [source for source in sources if source not in by_source]:
+        report(f"kept       {', '.join(map(repr, kept))}, from the bundle's earlier calibration")
+    return Calibration(fingerprint=bundle.fingerprint, lighting=bundle.manifest.lighting, sources=sources)

@@ -72,8 +72,9 @@ def against_error(validation: Validation, verdicts: np.ndarray) -> Mapping[str, 
     def coverage(axes: Axes) -> None:
         _by_verdict(axes, bound, np.where(np.isfinite(bound), mae, np.nan), verdicts)
         axes.axline((np.nanmin(bound),) * 2, slope=1, color=_MUTED, lw=1)
-        if validation.tolerance:
-            axes.axvline(validation.tolerance, color=_MUTED, ls=":", label="tolerance")
+        tolerances = validation.columns["tolerance"]
+        for tolerance in np.unique(tolerances[np.isfinite(tolerances)]):
+            axes.axvline(tolerance, color=_MUTED, ls=":", label="tolerance")
 
     def risk(axes: Axes) -> None:
         known = np.isfinite(mae)

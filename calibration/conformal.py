@@ -12,8 +12,8 @@ from ..edge.calibration import (
     BOUND_LEVEL,
     ERROR_FLOOR,
     INTERVAL_LEVEL,
-    Calibration,
     ErrorModel,
+    SourceCalibration,
     error_features,
 )
 from ..edge.errors import InputError
@@ -32,7 +32,6 @@ class Observation:
     """One healthy frame, through the deployed path and against its reference."""
 
     clip: str
-    source: str
     conditions: dict[str, float]
     mae: float
     das_mae: float
@@ -49,9 +48,7 @@ def require_enough(recordings: int, why_fewer: str = "") -> None:
         )
 
 
-def fit_calibration(
-    observations: Sequence[Observation], fingerprint: str, tolerance: float | None = None
-) -> Calibration:
+def fit_source(observations: Sequence[Observation], tolerance: float | None = None) -> SourceCalibration:
     """A quarter of the recordings fit the rules; the rest, which the rules never saw, measure how far they miss."""
     clips = list(dict.fromkeys(each.clip for each in observations))
     require_enough(len(clips))
@@ -66,16 +63,15 @@ def fit_calibration(
                 "the references are the plain DAS images, so DAS sets no tolerance. Pass --tolerance."
             )
     offset, slope = _fit_interval(fitting, held_out)
-    return Calibration(
-        fingerprint=fingerprint,
-        recordings=len(clips),
+    return SourceCalibration(
+        scenes=len(clips),
         frames=len(observations),
         tolerance=tolerance,
         error=_fit_error(fitting, held_out),
         interval_offset=offset,
         interval_slope=slope,
         largest_mwur=max(each.conditions["mwur"] for each in observations),
-        seen=_ranges(observations),
+        ranges=_ranges(observations),
     )
 
 
@@ -141,11 +137,6 @@ def _fit_interval(fitting: Sequence[Observation], held_out: Sequence[Observation
     return scale * (1 - mix), scale * mix / mean_spread
 
 
-def _ranges(observations: Sequence[Observation]) -> dict[str, dict[str, tuple[float, float]]]:
-    seen: dict[str, dict[str, tuple[float, float]]] = {}
-    for each in observations:
-        ranges = seen.setdefault(each.source, {})
-        for name, value in each.conditions.items():
-            lowest, highest = ranges.get(name, (value, value))
-            ranges[name] = (min(lowest, value), max(highest, value))
-    return seen
+def _ranges(observations: Sequence[Observation]) -> dict[str, tuple[float, float]]:
+    columns = {name: [each.conditions[name] for each in observations] for name in observations[0].conditions}
+    return {name: (min(values), max(values)) for name, values in columns.items()}

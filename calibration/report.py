@@ -32,13 +32,12 @@ def write_report(
     results: Path, out: Path, bundle: Bundle, references: Iterable[RecordedFrame] | None = None
 ) -> None:
     """`references` are the frames that the results were made from, in the same order."""
-    tolerance = bundle.calibration.tolerance if bundle.calibration else None
     with read_results(results) as rows:
         verdicts, mwur, latency_ms = (rows.column(name) for name in ("verdict", "mwur", "latency_ms"))
         validation = None
         if references is not None:
             pairs = zip((row.result for row in rows), references, strict=True)
-            validation = Validation(pairs, bundle.manifest.front_end, tolerance)
+            validation = Validation(pairs, bundle)
             validation = validation if np.isfinite(validation.mae).any() else None
         reasons: Counter[str] = Counter()
         examples: dict[str, str] = {}

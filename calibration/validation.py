@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..edge.acquisition import RecordedFrame
+from ..edge.bundle import Bundle
 from ..edge.front_ends.reference import has_reference, reference_image
 from ..edge.front_ends.spec import FrontEndSpec
 from ..edge.result import Result
@@ -60,19 +61,20 @@ def _frame_metrics(result: Result, recorded: RecordedFrame, spec: FrontEndSpec) 
 class Validation:
     """One column for each metric, with a row for each frame and NaN where a frame lacks it."""
 
-    def __init__(
-        self, pairs: Iterable[tuple[Result, RecordedFrame]], spec: FrontEndSpec, tolerance: float | None
-    ) -> None:
+    def __init__(self, pairs: Iterable[tuple[Result, RecordedFrame]], bundle: Bundle) -> None:
+        spec, sources = bundle.manifest.front_end, bundle.calibration.sources if bundle.calibration else {}
         rows, clips = [], []
         for result, recorded in pairs:
             scores = {
                 name: getattr(result, name) for name in ("mwur", "uq_mean", "error_bound", "confidence")
             }
+            if own := sources.get(recorded.frame.source or ""):
+                scores["tolerance"] = own.tolerance
             rows.append(
                 {**scores, "trusted": result.verdict == "trusted", **_frame_metrics(result, recorded, spec)}
             )
             clips.append(recorded.clip)
-        self.clips, self.tolerance = np.array(clips), tolerance
+        self.clips = np.array(clips)
         self.columns: dict[str, np.ndarray] = defaultdict(lambda: np.full(len(rows), np.nan))
         for name in set().union(*rows):
             self.columns[name] = np.array([row.get(name) for row in rows], float)
@@ -109,7 +111,7 @@ class Validation:
         """The figures that the frames allow."""
         columns, mae, estimate = self.columns, self.mae, self.estimate
         trusted_mae = np.where(columns["trusted"] == 1, mae, np.nan)
-        tolerance = np.full(len(mae), self.tolerance, float)
+        tolerance = columns["tolerance"]
         figures = [
             Figure("Pearson r, MWUR against MAE", estimate(metrics.pearson, columns["mwur"], mae), ".3f"),
             Figure("Spearman r, MWUR against MAE", estimate(metrics.spearman, columns["mwur"], mae), ".3f"),

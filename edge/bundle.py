@@ -17,13 +17,13 @@ from pydantic_core import to_json
 
 from .acquisition import Acquisition, Frame
 from .calibration import Calibration
-from .choices import MAX_PASSES, MIN_PASSES, Precision, SpreadKind
+from .choices import MAX_PASSES, MIN_PASSES, Lighting, Precision, SpreadKind
 from .errors import InputError
 from .front_ends.spec import FrontEndSpec
 from .masks import Dropout
 from .schema import Schema, stable_values
 
-VERSION = 1
+VERSION = 2
 SHIPPED = Path(__file__).parent / "shipped" / "focused"
 MANIFEST, NETWORK, KNOWN_FRAMES, CALIBRATION = (
     "manifest.json",
@@ -56,6 +56,8 @@ class Manifest(Schema):
     version: int = VERSION
     name: str
     front_end: FrontEndSpec
+    lighting: Lighting = "plain"
+    """Of the references that its error is measured against. Version 1 has no such key."""
     passes: int = Field(ge=MIN_PASSES, le=MAX_PASSES)
     seed: int = Field(ge=0, lt=2**64)
     spread: Spread = Spread()
@@ -103,9 +105,9 @@ class Bundle:
             values = json.loads((path / MANIFEST).read_bytes())
         except ValueError as error:
             raise InputError(f"{path / MANIFEST} is damaged ({error}). Copy the bundle again.") from None
-        if isinstance(values, dict) and (version := values.get("version")) != VERSION:
+        if isinstance(values, dict) and (version := values.get("version")) not in (1, VERSION):
             raise InputError(
-                f"{path} is a version {version} bundle, and this sonoedge reads version {VERSION}."
+                f"{path} is a version {version} bundle, and this sonoedge reads up to version {VERSION}."
             )
         bundle = cls(path, Manifest.parse(values, str(path / MANIFEST)))
         bundle.read(NETWORK)
@@ -155,7 +157,7 @@ class Bundle:
         return Bundle.load(out)
 
     def _check_belongs(self, calibration: Calibration) -> None:
-        if calibration.fingerprint != self.fingerprint:
+        if (calibration.fingerprint, calibration.lighting) != (self.fingerprint, self.manifest.lighting):
             raise InputError(
                 "the calibration was made for other weights, dropout rates, passes or front end than "
                 f"those of {self.manifest.name}. Run `sonoedge calibrate` on this bundle."
@@ -177,7 +179,8 @@ def pack_known_frames(known: Sequence[KnownFrame]) -> bytes:
 def write_bundle(folder: Path, manifest: Manifest, files: dict[str, bytes]) -> Bundle:
     for name, content in files.items():
         (folder / name).write_bytes(content)
-    manifest = manifest.model_copy(update={"files": {name: sha256(files[name]) for name in sorted(files)}})
+    hashes = {name: sha256(files[name]) for name in sorted(files)}
+    manifest = manifest.model_copy(update={"version": VERSION, "files": hashes})
     (folder / MANIFEST).write_text(manifest.model_dump_json(indent=1) + "\n", encoding="utf-8")
     return Bundle.load(folder)
 

@@ -3,11 +3,12 @@
 import math
 from bisect import bisect_right
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from .acquisition import Frame
+from .choices import Lighting
 from .result import Result
 from .schema import Schema
 
@@ -20,6 +21,13 @@ ERROR_FLOOR = 1e-3
 _SETTING_SLACK = 0.002
 _SCORE_SLACK = 0.02
 _SCORES = ("mwur", "uq_mean", "snr_db", "coherence", "echo_frequency_ratio")
+_VERSION_1_KEYS = {
+    "samples per period": "samples_per_period",
+    "pitch in wavelengths": "pitch_wavelengths",
+    "start time in periods": "start_time_periods",
+    "nearest depth in wavelengths": "nearest_depth_wavelengths",
+    "farthest depth in wavelengths": "farthest_depth_wavelengths",
+}
 
 
 def conditions(frame: Frame, result: Result) -> dict[str, float]:
@@ -32,11 +40,11 @@ def conditions(frame: Frame, result: Result) -> dict[str, float]:
         "center_frequency_hz": center_hz,
         "sound_speed_m_s": acquisition.sound_speed_m_s,
         "angle_rad": acquisition.angle_rad,
-        "samples per period": acquisition.sampling_frequency_hz / center_hz,
-        "pitch in wavelengths": acquisition.pitch_m / wavelength_m,
-        "start time in periods": acquisition.start_time_s * center_hz,
-        "nearest depth in wavelengths": z_m[0] / wavelength_m,
-        "farthest depth in wavelengths": z_m[1] / wavelength_m,
+        "samples_per_period": acquisition.sampling_frequency_hz / center_hz,
+        "pitch_wavelengths": acquisition.pitch_m / wavelength_m,
+        "start_time_periods": acquisition.start_time_s * center_hz,
+        "nearest_depth_wavelengths": z_m[0] / wavelength_m,
+        "farthest_depth_wavelengths": z_m[1] / wavelength_m,
         **{name: getattr(result, name) for name in _SCORES},
     }
 
@@ -70,31 +78,47 @@ class ErrorModel(Schema):
         return self.residual_levels[below - 1] if below else 0.0
 
 
-class Calibration(Schema):
-    version: Literal[1] = 1
-    fingerprint: str
-    """Of the bundle that it was made with."""
-    recordings: int
+class SourceCalibration(Schema):
+    """What was measured on one source."""
+
+    scenes: int
     frames: int
     tolerance: float = Field(gt=0)
     error: ErrorModel
     interval_offset: float
     interval_slope: float
     largest_mwur: float = Field(gt=0)
-    seen: dict[str, dict[str, tuple[float, float]]]
-    """For each source, the lowest and highest of each of its `conditions`."""
+    ranges: dict[str, tuple[float, float]]
+    """The lowest and highest of each of the `conditions`."""
 
-    def outside(self, source: str, conditions: Mapping[str, float]) -> list[str]:
-        """A phrase for each condition that lies beyond what was seen from this source."""
+    def outside(self, conditions: Mapping[str, float]) -> list[str]:
+        """A phrase for each condition that lies beyond what was seen."""
         phrases = []
-        for name, (lowest, highest) in self.seen[source].items():
+        for name, (lowest, highest) in self.ranges.items():
             slack = _SCORE_SLACK if name in _SCORES else _SETTING_SLACK
-            if (
-                not lowest - slack * abs(lowest) - 1e-6
-                <= conditions[name]
-                <= highest + slack * abs(highest) + 1e-6
-            ):
-                phrases.append(
-                    f"{name} is {conditions[name]:.4g} (calibrated from {lowest:.4g} to {highest:.4g})"
-                )
+            value = conditions[name]
+            if not lowest - slack * abs(lowest) - 1e-6 <= value <= highest + slack * abs(highest) + 1e-6:
+                phrases.append(f"{name} is {value:.4g} (calibrated from {lowest:.4g} to {highest:.4g})")
         return phrases
+
+
+class Calibration(Schema):
+    version: Literal[2] = 2
+    fingerprint: str
+    """Of the bundle that it was made with."""
+    lighting: Lighting
+    sources: dict[str, SourceCalibration]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_version_1(cls, values: Any) -> Any:
+        """Its sources shared one error model, and its ranges had phrases for keys."""
+        if not isinstance(values, dict) or values.get("version") != 1:
+            return values
+        kept = ("frames", "tolerance", "error", "interval_offset", "interval_slope", "largest_mwur")
+        shared = {name: values[name] for name in kept} | {"scenes": values["recordings"]}
+        sources = {
+            source: shared | {"ranges": {_VERSION_1_KEYS.get(key, key): span for key, span in ranges.items()}}
+            for source, ranges in values["seen"].items()
+        }
+        return {"fingerprint": values["fingerprint"], "lighting": "plain", "sources": sources}

@@ -16,29 +16,28 @@ CALIBRATION_CODES = (NOT_CALIBRATED, OUTSIDE_RANGE, ABOVE_TOLERANCE)
 def judged(result: Result, frame: Frame, faults: Sequence[Reason], calibration: Calibration | None) -> Result:
     """`result` with its verdict. Bounds are given only to frames like those that they were measured on."""
     reasons, source, scores = list(faults), frame.source, conditions(frame, result)
-    if calibration is not None:
-        result = replace(
-            result,
-            calibrated_on=tuple(calibration.seen),
-            mwur_normalised=scores["mwur"] / calibration.largest_mwur,
-        )
-    if calibration is None or source is None or source not in calibration.seen:
+    sources = calibration.sources if calibration else {}
+    own = None if source is None else sources.get(source)
+    if sources:
+        largest_mwur = own.largest_mwur if own else max(each.largest_mwur for each in sources.values())
+        result = replace(result, calibrated_on=tuple(sources), mwur_normalised=scores["mwur"] / largest_mwur)
+    if own is None:
         whose = "frames that name no source" if source is None else f"the source {source[:80]!r}"
         text = f"The error is unknown for {whose}. Run `sonoedge calibrate` on this scanner's recordings."
         reasons.append(Reason(NOT_CALIBRATED, text))
     elif faults:
         pass  # the fault is the thing to mend, whatever scores it has put out of range
-    elif outside := calibration.outside(source, scores):
+    elif outside := own.outside(scores):
         text = f"The calibration saw nothing like this frame: {'; '.join(outside)}. Calibrate on such frames too."
         reasons.append(Reason(OUTSIDE_RANGE, text))
     else:
-        bound, tolerance = calibration.error.bound(scores), calibration.tolerance
+        bound, tolerance = own.error.bound(scores), own.tolerance
         result = replace(
             result,
             error_bound=bound,
-            confidence=calibration.error.chance_within(scores, tolerance),
-            interval_offset=calibration.interval_offset,
-            interval_slope=calibration.interval_slope,
+            confidence=own.error.chance_within(scores, tolerance),
+            interval_offset=own.interval_offset,
+            interval_slope=own.interval_slope,
         )
         if bound > tolerance:
             text = f"The error may reach {bound:.3f}, and the tolerance is {tolerance:.3f}. Compare with the DAS image."

@@ -19,7 +19,7 @@ from ..edge.bundle import (
     write_bundle,
 )
 from ..edge.calibration import Calibration
-from ..edge.choices import Precision
+from ..edge.choices import Lighting, Precision
 from ..edge.errors import InputError
 from ..edge.front_ends.beamforming import image_depth_m
 from ..edge.front_ends.plan import input_shape
@@ -53,12 +53,14 @@ def export_bundle(
     seed: int = 0,
     spread: Spread = Spread(),  # noqa: B008  (immutable)
     precision: Precision = "float16",
+    lighting: Lighting = "even",
     calibration: Calibration | None = None,
     report: Callable[[str], None] = lambda line: None,
 ) -> Bundle:
     """Check the network and write it to `out`, in place of any bundle there. A failure writes nothing.
 
     `precision` is the lowest that the bundle may be served in. No sample of `examples` enters the bundle.
+    `lighting` is that of the references that the network was trained towards; a calibration brings its own.
     """
     network, out = model if isinstance(model, Network) else Network(model), Path(out)
     check_replaceable(out)
@@ -70,6 +72,7 @@ def export_bundle(
     dropouts = network.dropouts(cases[0].front_end.network_input)
     settings = {
         "front_end": front_end,
+        "lighting": calibration.lighting if calibration else lighting,
         "passes": passes,
         "seed": seed,
         "spread": spread,

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from sonoedge.calibration.conformal import Observation, fit_calibration
+from sonoedge.calibration.conformal import Observation, fit_source
 from sonoedge.edge import SonoedgeError
 
 
@@ -16,7 +16,7 @@ def observations(rng, recordings, frames_each=1, pixels=20):
             error = np.abs(rng.normal(0, 0.02 + 2 * spread))
             mae = 8 * mwur * np.exp(luck + rng.normal(0, 0.02))
             made.append(
-                Observation(str(clip), "lab", {"mwur": mwur, "uq_mean": 1.5 * mwur}, mae, 0.06, error, spread)
+                Observation(str(clip), {"mwur": mwur, "uq_mean": 1.5 * mwur}, mae, 0.06, error, spread)
             )
     return made
 
@@ -25,14 +25,14 @@ def observations(rng, recordings, frames_each=1, pixels=20):
 def test_the_bound_covers_new_recordings_even_from_the_fewest_allowed(frames_each):
     rng, covered = np.random.default_rng(0), []
     for _ in range(150):
-        error = fit_calibration(observations(rng, 29, frames_each, pixels=2), "").error
+        error = fit_source(observations(rng, 29, frames_each, pixels=2)).error
         covered += [new.mae <= error.bound(new.conditions) for new in observations(rng, 30, pixels=1)]
     assert 0.94 < np.mean(covered) < 0.975
 
 
 def test_confidence_is_a_probability_and_intervals_beat_a_constant():
     rng = np.random.default_rng(1)
-    calibration, new = fit_calibration(observations(rng, 2000), ""), observations(rng, 6000)
+    calibration, new = fit_source(observations(rng, 2000)), observations(rng, 6000)
     assert calibration.tolerance == 0.06
     confidence = np.array([calibration.error.chance_within(each.conditions, 0.06) for each in new])
     within = np.array([each.mae <= 0.06 for each in new])
@@ -50,4 +50,4 @@ def test_confidence_is_a_probability_and_intervals_beat_a_constant():
 
 def test_many_frames_do_not_make_up_for_few_recordings():
     with pytest.raises(SonoedgeError, match=r"at least 29 .* there are 20.* 9 more"):
-        fit_calibration(observations(np.random.default_rng(0), 20, frames_each=50), "")
+        fit_source(observations(np.random.default_rng(0), 20, frames_each=50))

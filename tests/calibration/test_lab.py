@@ -90,8 +90,9 @@ def test_a_scanner_that_changes_its_rate_under_the_same_header_is_not_trusted(la
 
 def test_a_tolerance_that_the_bound_exceeds_is_never_trusted(lab, new_scenes, tmp_path):
     bundle = Bundle.load(lab / "bundle")
+    sources = {"lab-probe": bundle.calibration.sources["lab-probe"].model_copy(update={"tolerance": 0.01})}
     strict = bundle.save_calibration(
-        bundle.calibration.model_copy(update={"tolerance": 0.01}), tmp_path / "strict"
+        bundle.calibration.model_copy(update={"sources": sources}), tmp_path / "b"
     )
     with Reconstructor(strict) as reconstructor:
         results = [reconstructor.reconstruct(scene.frame) for scene in new_scenes[:4]]

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from sonoedge.edge import Reconstructor
 from sonoedge.edge.backends.cpu.backend import CpuNetwork
 from sonoedge.edge.bundle import NETWORK, Spread
-from sonoedge.edge.calibration import Calibration, ErrorModel, conditions
+from sonoedge.edge.calibration import Calibration, ErrorModel, SourceCalibration, conditions
 from sonoedge.edge.errors import CheckFailed, InputError
 from sonoedge.edge.front_ends.plan import plan_front_end
 from sonoedge.edge.graph.network import Graph
@@ -238,16 +238,18 @@ def test_a_calibration_is_kept_only_if_the_verdicts_are(tmp_path, iq, examples, 
         residuals=(0,),
         residual_levels=(1,),
     )
-    calibration = Calibration(
-        fingerprint=plain.fingerprint,
-        recordings=20,
+    own = SourceCalibration(
+        scenes=20,
         frames=20,
         tolerance=1.002 * error.bound(conditions(examples[0], result)),
         error=error,
         interval_offset=0,
         interval_slope=1,
         largest_mwur=1,
-        seen={examples[0].source: {}},
+        ranges={},
+    )
+    calibration = Calibration(
+        fingerprint=plain.fingerprint, lighting="plain", sources={examples[0].source: own}
     )
     options = {"examples": examples, "calibration": calibration}
     assert export_bundle(model, tmp_path / "b", iq, **options).calibration == calibration

@@ -65,7 +65,9 @@ def test_install_twice_then_uninstall_then_purge(tmp_path):
     assert "include-system-site-packages = true" in (root / "opt/sonoedge/venv/pyvenv.cfg").read_text()
     assert (enabled := root / "etc/systemd/system/multi-user.target.wants/sonoedge.service").is_symlink()
     assert (root / "usr/local/bin/sonoedge").resolve() == root / re.findall(r"ExecStart=/(\S+)", UNIT)[0]
-    assert list(root.glob("opt/sonoedge/venv/lib/*/site-packages/sonoedge/streaming/viewing/static/index.html"))
+    assert list(
+        root.glob("opt/sonoedge/venv/lib/*/site-packages/sonoedge/streaming/viewing/static/index.html")
+    )
     subprocess.run([root / "usr/local/bin/sonoedge", "serve", "--help"], env=environment, check=True)
 
     install("--uninstall")

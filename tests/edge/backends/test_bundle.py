@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from sonoedge.edge.bundle import CALIBRATION, KNOWN_FRAMES, MANIFEST, NETWORK, SHIPPED, Bundle, Spread
-from sonoedge.edge.calibration import Calibration, ErrorModel
+from sonoedge.edge.calibration import Calibration, ErrorModel, SourceCalibration
 from sonoedge.edge.errors import InputError
 
 
@@ -23,8 +23,9 @@ def calibration(bundle):
         residuals=(0,),
         residual_levels=(1,),
     )
-    numbers = {"recordings": 20, "frames": 20, "tolerance": 0.1, "interval_offset": 0, "interval_slope": 1}
-    return Calibration(fingerprint=bundle.fingerprint, error=error, largest_mwur=1, seen={}, **numbers)
+    numbers = {"scenes": 20, "frames": 20, "tolerance": 0.1, "interval_offset": 0, "interval_slope": 1}
+    lab = SourceCalibration(error=error, largest_mwur=1, ranges={}, **numbers)
+    return Calibration(fingerprint=bundle.fingerprint, lighting="even", sources={"lab": lab})
 
 
 def edit_manifest(folder, **fields):
@@ -42,8 +43,8 @@ def test_a_damaged_file_is_named(copy, calibration, name, damage):
 
 
 def test_another_version_is_refused(copy):
-    edit_manifest(copy, version=2)
-    with pytest.raises(InputError, match="version 2"):
+    edit_manifest(copy, version=3)
+    with pytest.raises(InputError, match="version 3"):
         Bundle.load(copy)
 
 
