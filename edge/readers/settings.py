@@ -11,6 +11,7 @@ from ..errors import InputError
 from ..limits import MAX_SOURCE_CHARACTERS
 from ..schema import Schema, read_toml
 from .channel_data import ChannelData, Setting
+from .spectrum import estimate_center_hz
 
 Axis = Literal["frames", "angles", "samples", "elements", "iq"]
 _WORDS = {
@@ -140,14 +141,9 @@ def _center_frequency(data: ChannelData, found: dict[str, Setting]) -> Setting:
         return Setting(mixing.values, "the demodulation frequency", assumed=True)
     # The other settings are checked first, so that a wrong unit there is not blamed on the estimate.
     known = _acquisition({**found, "center_frequency_hz": Setting.of(1e6, "")}, 0, None)
-    samples = data.shots.first_conditioned()
-    # The first rows hold the transmit's ring-down, which has a spectrum of its own.
-    echoes = np.real(samples[len(samples) // 8 :])
-    power = (np.abs(np.fft.rfft(echoes, axis=0)) ** 2).mean(axis=1)
-    if not power.any():
+    estimate_hz = estimate_center_hz(data.shots.first_conditioned(), known.sampling_frequency_hz)
+    if estimate_hz is None:
         raise _missing(["center_frequency_hz"], ", and its first frame is blank")
-    power = np.where(power > power.max() / 20, power, 0)
-    estimate_hz = np.average(np.fft.rfftfreq(len(echoes), 1 / known.sampling_frequency_hz), weights=power)
     alias_hz = known.sampling_frequency_hz - estimate_hz
     if known.pitch_m * alias_hz / known.sound_speed_m_s <= _WIDEST_PITCH_WAVELENGTHS:
         why = f", and its spectrum fits {estimate_hz:.3g} Hz as well as {alias_hz:.3g} Hz, band-pass sampled"
