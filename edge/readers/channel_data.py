@@ -64,8 +64,9 @@ class Shots:
 
 def choose(candidates: list[Node], name: str | None) -> Node:
     """The only set of channel data in a file, or the one that the user has named."""
-    named = [
-        node for node in candidates if name is None or name.lower() in (node.name.lower(), node.path.lower())
+    wanted = (name or "").lower().strip("/")
+    named = [node for node in candidates if node.path.lower() == wanted] or [
+        node for node in candidates if wanted in ("", node.name.lower())
     ]
     if len(named) != 1:
         choices = ", ".join(node.path for node in candidates[:8])
@@ -74,24 +75,30 @@ def choose(candidates: list[Node], name: str | None) -> Node:
 
 
 def shots_of(array: StoredArray, axes: Sequence[str]) -> Shots:
-    """`axes` names each axis: frames, angles, samples, elements, iq (I, then Q), or "" if of length one."""
+    """`axes` names each axis: frames, angles, samples, banks (of elements), elements, or iq (I, then Q).
+
+    An axis of length one may be named "".
+    """
     if len(axes) != len(array.shape):
         raise InputError(f"the channel data is {array.shape}, where ({', '.join(axes)}) was expected.")
     length = dict(zip(axes, array.shape, strict=True))
     has_pairs = length.get("iq", 1) > 1
     if has_pairs and (length["iq"] != 2 or array.is_complex):
         raise InputError(f"the iq axis of {array.shape} does not hold pairs of real numbers.")
-    order = [name for name in ("iq", "angles", "samples", "elements") if name in axes]
+    order = [name for name in ("iq", "angles", "samples", "banks", "elements") if name in axes]
     kept = [name for name in axes if name in order]
 
     def read(frame: int, angles: slice) -> np.ndarray:
         where = {"frames": frame, "angles": angles, "": 0}
         block = array.read(tuple(where.get(name, slice(None)) for name in axes))
         block = block.transpose([kept.index(name) for name in order])
+        if "banks" in axes:
+            block = block.reshape(*block.shape[:-2], -1)
         if "iq" in axes:
             block = block[0] + 1j * block[1] if has_pairs else block[0]
         return block if "angles" in axes else block[np.newaxis]
 
+    length["elements"] *= length.get("banks", 1)
     counts = (length.get(name, 1) for name in ("frames", "angles", "samples", "elements"))
     return Shots(*counts, is_complex=array.is_complex or has_pairs, read=read)  # type: ignore[misc]
 

@@ -7,8 +7,9 @@ import numpy as np
 from ..errors import InputError
 from .channel_data import ChannelData, Setting, shots_of, stated
 from .containers import Container, check_fits_in_memory
-from .geometry import check_focus, linear_array, unsupported
+from .geometry import check_focus, first_element_lead_s, linear_array, unsupported
 from .settings import Settings
+from .transmits import check_in_plane
 from .tree import Node, stored
 
 _PITCH_M = {"TSH": 0.3e-3, "MYO": 0.3e-3, "UFL": 0.245e-3}
@@ -58,7 +59,7 @@ def read(container: Container, given: Settings) -> ChannelData:
     if site and angles and pitch:
         half_m = (given.pitch_m or pitch.values[0]) * (shots.elements - 1) / 2
         speed_m_s = given.sound_speed_m_s or root.number_at("sound_speed", 0) or 1540.0
-        lead_s = half_m * np.abs(np.sin(angles.values)) / speed_m_s
+        lead_s = first_element_lead_s(angles.values, half_m, speed_m_s)
         settings["start_time_s"] = Setting.of(_start_s(root, site, lead_s), f"the convention of site {site}")
     return ChannelData(f"CUBDL ({site or 'unknown site'})", shots, settings, is_mirrored)
 
@@ -78,6 +79,8 @@ def _angles(root: Node, site: str | None, count: int) -> Setting | None:
     if site in ("EUT", "OSL"):
         directions = root["transmit_direction"].numbers()
         in_rows = directions.reshape(count, -1).T if site == "EUT" else directions.reshape(-1, count)
+        if site == "OSL":
+            check_in_plane(in_rows[1:2], "transmit_direction")
         return Setting.of(in_rows[0], "transmit_direction")
     return stated(root.get("angles"), np.pi / 180 if site == "UFL" else 1)
 

@@ -4,13 +4,14 @@ import re
 
 import numpy as np
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 from ..errors import InputError
 from .channel_data import Setting
 
 _TOLERANCE_PITCHES = 0.1
 # Above the step of a scanner's transmit clock, and below the curvature of any useful focus.
-_TOLERANCE_S = 3e-8
+TOLERANCE_S = 3e-8
 
 
 def unsupported(what: str, origin: str) -> InputError:
@@ -42,6 +43,21 @@ def linear_array(
     return Setting.of(abs(pitch_m), origin), bool(pitch_m < 0)
 
 
+def centre_crossing_s(
+    positions_m: Float[np.ndarray, "xyz elements"], angles_rad: ArrayLike, speed_m_s: float
+) -> Float[np.ndarray, " angles"]:
+    """How long after the origin of coordinates each plane wave reaches the array's centre."""
+    x_m, _, z_m = np.pad(np.atleast_2d(positions_m).mean(axis=1), (0, 2))[:3].round(7)
+    return (x_m * np.sin(angles_rad) + z_m * np.cos(angles_rad)) / speed_m_s
+
+
+def first_element_lead_s(
+    angles_rad: ArrayLike, half_width_m: float, speed_m_s: float
+) -> Float[np.ndarray, " angles"]:
+    """How long before the array's centre the first element fires."""
+    return half_width_m * np.abs(np.sin(angles_rad)) / speed_m_s
+
+
 def check_focus(distances: Float[np.ndarray, " angles"], origin: str) -> None:
     """Formats write a plane wave's focal distance as infinity or as 0."""
     if (finite := distances[np.isfinite(distances) & (distances != 0)]).size:
@@ -57,11 +73,13 @@ def plane_waves(
     index = np.arange(delays_s.shape[1]) - (delays_s.shape[1] - 1) / 2
     lines = []
     for delays, active in zip(delays_s, is_active, strict=True):
+        if not active.any():
+            raise unsupported("transmits that fire no element", origin)
         if active.mean() < 0.5:
             raise unsupported("transmits from a small part of the array", origin)
         line = np.polyfit(index[active], delays[active], 1)
         residual_s = delays[active] - np.polyval(line, index[active])
-        if np.abs(residual_s).max() > _TOLERANCE_S:
+        if np.abs(residual_s).max() > TOLERANCE_S:
             centre_is_late = residual_s[len(residual_s) // 2] > 0
             raise unsupported("focused transmits" if centre_is_late else "diverging waves", origin)
         lines.append(line)

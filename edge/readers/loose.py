@@ -8,12 +8,14 @@ import numpy as np
 
 from ..acquisition import Acquisition
 from ..errors import InputError
-from .axes import given_axes, infer_axes
+from .axes import given_axes, infer_axes, spelled
 from .channel_data import ChannelData, Setting, shots_of, stated
 from .containers import Container
-from .geometry import check_focus, plane_waves, unsupported
+from .geometry import check_focus, linear_array, plane_waves, unsupported
 from .settings import Settings, flag
 from .signs import check_start_sign
+from .spectrum import echo_frequency
+from .transmits import firing_notes
 from .tree import Node
 
 # Matched against names in lower case, without underscores and spaces.
@@ -29,7 +31,19 @@ _NAMES = {
     "delays": "txdelays?",
     "radius": "radius",
     "focus": "(tx|transmit)focus",  # A plain `focus` is that of the lens, in MUST.
+    "positions": "elements|(element|ele)pos(itions?)?m?|probegeometry",
+    "firing": "txapod(i[sz]ations?)?",
+    "receive_delays": "rxdelays?",
+    "passive": "passive",
+    "width": "(element)?width",
+    "kerf": "kerf",
 }
+# These would change the picture, but labs share no unit or sign for them.
+_NOT_APPLIED = (
+    "lens(corr(ection)?|delay|thickness)|time(zero|offset|delay|topeak)|peak(time|delay)|(start|min)depth"
+    "|(acq|acquisition|trigger)delay|decim(ation)?(factor)?|speedcorrectionfactor|channel(map|order)"
+    "|connector(es)?"
+)
 _CHANNEL_DATA = r"(rf|iq|raw|channel)(data|signals?)?\d*|data|samples"
 _NOT_CHANNEL_DATA = r"(target|target ?mask|mask|label|image|img|bmode|das|beamformed(data)?|envelope)s?"
 _FEWEST_VALUES = 512
@@ -48,28 +62,51 @@ def read(container: Container, given: Settings) -> ChannelData:
     if "focus" in found and "delays" not in found:
         check_focus(found["focus"].numbers().ravel(), found["focus"].path)
 
+    if "receive_delays" in found and np.ptp(found["receive_delays"].numbers()) > 0:
+        raise unsupported("channels that are each delayed on reception", found["receive_delays"].path)
+    if "passive" in found and found["passive"].number():
+        settings["one_way"] = Setting.of(True, found["passive"].path)
+        found.pop("delays", None)
+    if is_must and not settings["pitch_m"] and {"width", "kerf"} <= set(found):
+        settings["pitch_m"] = Setting.of(found["width"].number() + found["kerf"].number(), "width + kerf")
+    notes = _not_applied(leaves + variable.attributes(), found)
+    weights = found["firing"].numbers() if "firing" in found else None
+
     recorded_t0 = settings["start_time_s"]
     elements = int(found["elements"].number()) if "elements" in found else None
+    is_mirrored = False
+    if "positions" in found and (positions := _positions(found["positions"])) is not None:
+        elements = positions.shape[1]
+        pitch, is_mirrored = linear_array(positions, elements, found["positions"].path)
+        settings["pitch_m"] = settings["pitch_m"] or pitch
     if "delays" in found:
         delays_s = np.atleast_2d(found["delays"].numbers())
         delays_s = delays_s.T if elements == len(delays_s) != delays_s.shape[1] else delays_s
         elements = delays_s.shape[1]
-        settings |= _from_delays(delays_s, found["delays"].path, settings, given)
+        if weights is not None and weights.shape in (delays_s.shape, (elements,)):
+            delays_s = np.where(weights != 0, delays_s, np.nan)
+        if weights is None:
+            notes += firing_notes(np.isfinite(delays_s) * 1.0, found["delays"].path)
+        in_order_s = delays_s[:, ::-1] if is_mirrored else delays_s
+        settings |= _from_delays(in_order_s, found["delays"].path, settings, given)
 
     array, angles = variable.array(), given.overrides().get("angle_rad") or settings["angle_rad"]
-    notes = []
     if given.axes:
-        axes = given_axes(array.shape, given.axes)
+        axes = given_axes(array, given.axes)
     else:
         count = len(angles.values) if angles else None
-        axes = infer_axes(array.shape, elements=elements, angles=count, samples_first=container.is_matlab)
+        axes = infer_axes(array, elements=elements, angles=count, samples_first=container.is_matlab)
         if elements is None:
-            notes.append(
-                f"the axes are taken as {','.join(filter(None, axes))}. If they are not, pass --axes."
-            )
+            notes.append(f"the axes are taken as {spelled(axes)}. If they are not, pass --axes.")
     shots = shots_of(array, axes)
 
+    if weights is not None and shots.elements in weights.shape and weights.ndim <= 2:
+        notes += firing_notes(
+            weights if weights.shape[-1] == shots.elements else weights.T, found["firing"].path
+        )
+
     centre = settings["center_frequency_hz"]
+    settings["center_frequency_hz"] = echo_frequency(centre, settings["demodulation_frequency_hz"])
     if is_must and centre and not settings["demodulation_frequency_hz"]:
         settings["demodulation_frequency_hz"] = centre
     if recorded_t0 and given.start_time_s is None and _plain(found["start_time_s"]) != "starttimes":
@@ -85,9 +122,10 @@ def read(container: Container, given: Settings) -> ChannelData:
                 setting, origin=f"{setting.origin}, with its sign as stored", assumed=True
             )
     return ChannelData(
-        f"{'MUST, ' if is_must else ''}{container.kind}: {variable.path} as {','.join(filter(None, axes))}",
+        f"{'MUST, ' if is_must else ''}{container.kind}: {variable.path} as {spelled(axes)}",
         shots,
         settings,
+        is_mirrored,
         mixing_start_s=recorded_t0.values[0] if is_must and recorded_t0 else 0.0,
         notes=notes,
     )
@@ -95,6 +133,32 @@ def read(container: Container, given: Settings) -> ChannelData:
 
 def _plain(node: Node) -> str:
     return re.sub(r"[_ -]|\(\d+\)$", "", node.name.lower())
+
+
+def _not_applied(leaves: list[Node], found: dict[str, Node]) -> list[str]:
+    nodes = [node for node in leaves if node.is_numeric and re.fullmatch(_NOT_APPLIED, _plain(node))]
+    nodes += [found["receive_delays"]] if "receive_delays" in found else []
+
+    def is_neutral(node: Node) -> bool:
+        values = node.numbers().ravel()
+        if re.match("decim|speed|channel|connector", _plain(node)):
+            return (values == 1).all() or (len(values) > 1 and (np.diff(values) == 1).all())
+        return not values.any()
+
+    return [
+        f"{node.path} is not applied. If the samples and settings do not allow for it, the picture is off."
+        for node in nodes
+        if not is_neutral(node)
+    ]
+
+
+def _positions(node: Node) -> np.ndarray | None:
+    """[xyz, elements], from x alone, x and z, or all three. None for a count or a list of numbers."""
+    values = np.atleast_2d(node.numbers())
+    rows = values.T if len(values) > values.shape[1] else values
+    if rows.ndim > 2 or len(rows) > 3 or rows.shape[1] < 4 or (rows == rows.round()).all():
+        return None
+    return np.insert(rows, 1, 0, axis=0) if len(rows) == 2 else rows
 
 
 def _channel_data(root: Node, leaves: list[Node], name: str | None) -> Node:
@@ -145,7 +209,7 @@ def _settings_beside(variable: Node, leaves: list[Node], given: Settings) -> dic
         first = nodes[0]
         if all(np.array_equal(node.numbers(), first.numbers(), equal_nan=True) for node in nodes):
             found[name] = first
-        elif name not in given.overrides():
+        elif name not in (*given.overrides(), "width", "kerf"):
             mend = f"Pass {flag(name)}" if name in Acquisition.model_fields else "Save one of them alone"
             raise InputError(f"{' and '.join(node.path for node in nodes[:4])} disagree. {mend}.")
     return found

@@ -5,7 +5,7 @@ import math
 from ..errors import InputError
 from .channel_data import ChannelData, Setting, shots_of, stated
 from .containers import Container
-from .geometry import linear_array, unsupported
+from .geometry import centre_crossing_s, linear_array, unsupported
 from .settings import Settings
 
 _GROUP = "US/US_DATASET0000"
@@ -27,16 +27,22 @@ def read(container: Container, given: Settings) -> ChannelData:
     array = group["data/real"].array()
     if is_iq := group.attribute("signal_format") == "1" or group.number_at("modulation_frequency", 0) > 0:
         array = array.with_imaginary(group["data/imag"].array())
-    shots = shots_of(array, ("angles", "elements", "samples")[-len(array.shape) :])
+    shots = shots_of(array, ("frames", "angles", "elements", "samples")[-len(array.shape) :])
     geometry = group["probe_geometry"]
     pitch, is_mirrored = linear_array(geometry.numbers(), shots.elements, geometry.path)
     rate = group["sampling_frequency"]
+    start, angles = stated(group.get("initial_time")), stated(group.get("angles"))
+    if start and angles:
+        speed_m_s = group.number_at("sound_speed", 0) or 1540.0
+        crossing_s = centre_crossing_s(geometry.numbers(), angles.values, speed_m_s)
+        if crossing_s.any():
+            start = Setting.of(start.values - crossing_s, f"{start.origin}, at the centre of probe_geometry")
     settings = {
         "sampling_frequency_hz": stated(rate),
         "pitch_m": pitch,
         "sound_speed_m_s": stated(group.get("sound_speed")),
-        "start_time_s": stated(group.get("initial_time")),
-        "angle_rad": stated(group.get("angles")),
+        "start_time_s": start,
+        "angle_rad": angles,
         "demodulation_frequency_hz": stated(group.get("modulation_frequency")),
     }
     if not is_iq and math.isclose(rate.number(), 4 * _CENTER_FREQUENCY_HZ, rel_tol=1e-3):

@@ -1,12 +1,14 @@
 """PyBF: one HDF5 dataset for every shot of every frame."""
 
+import re
+
 import numpy as np
 from natsort import natsorted
 
 from ..errors import InputError
 from .channel_data import ChannelData, Setting, Shots, stated
 from .containers import Container
-from .geometry import unsupported
+from .geometry import first_element_lead_s, unsupported
 from .settings import Settings
 from .tree import Node
 
@@ -37,16 +39,39 @@ def read(container: Container, given: Settings) -> ChannelData:
         return np.stack([array.whole().T for array in arrays])
 
     elements, samples = first.shape
+    if (count := root.get("trans_params/x_num_of_elements")) and count.number() != elements:
+        raise InputError(f"{count.path} is {count.number():g}, but the data has {elements} channels.")
+    pitch, start = stated(root.get("trans_params/x_pitch")), _start_time(root)
+    angles, notes = _angles(modes[0], len(shots)) if modes else (None, [])
+    if given.angle_rad:
+        angles, notes = given.overrides()["angle_rad"], []
+    if start and pitch and angles and any(angles.values) and not root.get("sim_params"):
+        # PyBF starts a scanner's clock when the first element fires, and a simulation's at the centre.
+        half_m = (given.pitch_m or pitch.values[0]) * (elements - 1) / 2
+        lead_s = first_element_lead_s(angles.values, half_m, given.sound_speed_m_s or 1540.0)
+        start = Setting.of(start.values - lead_s, f"{start.origin}, from the first firing", start.assumed)
     settings = {
         "sampling_frequency_hz": stated(root.get("data/f_sampling", "hardware_params/f_sampling_hz")),
         "center_frequency_hz": stated(root.get("trans_params/f_central")),
-        "pitch_m": stated(root.get("trans_params/x_pitch")),
-        "start_time_s": _start_time(root),
-        "angle_rad": stated(modes[0]) if modes else None,
+        "pitch_m": pitch,
+        "start_time_s": start,
+        "angle_rad": angles,
     }
-    return ChannelData(
-        "PyBF", Shots(len(frames), len(shots), samples, elements, first.is_complex, read_frame), settings
-    )
+    channel_data = Shots(len(frames), len(shots), samples, elements, first.is_complex, read_frame)
+    return ChannelData("PyBF", channel_data, settings, notes=notes)
+
+
+def _angles(mode: Node, shots: int) -> tuple[Setting, list[str]]:
+    """PyBF itself goes by the name, such as PW_3_12 for three angles up to 12 degrees."""
+    listed = Setting.of(mode.numbers(), mode.path)
+    if not (name := re.fullmatch(rf"PW_{shots}_(\d+)", mode.name, re.IGNORECASE)):
+        return listed, []
+    named = Setting.of(np.linspace(-1, 1, shots) * np.radians(int(name[1])), f"the name of {mode.path}")
+    if len(listed.values) != shots:
+        return named, []
+    if np.allclose(listed.values, named.values, atol=np.radians(1)):
+        return listed, []
+    return listed, [f"{mode.path} lists {listed} rad, which is used, but PyBF takes {named} from its name."]
 
 
 def _start_time(root: Node) -> Setting | None:
@@ -57,4 +82,8 @@ def _start_time(root: Node) -> Setting | None:
     correction = root.get("hardware_params/correction_time", "sim_params/correction_time")
     if start and correction:
         return Setting.of(start.number() - correction.number(), f"{start.path} - {correction.name}")
-    return stated(start)
+    if start is None:
+        return None
+    return Setting.of(
+        start.number(), f"{start.path}, with no correction for the pulse's length", assumed=True
+    )

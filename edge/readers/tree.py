@@ -162,4 +162,6 @@ class Node:
 def _text(value: Any) -> str:
     if isinstance(value, np.ndarray) and value.size == 1:
         value = value.item()
+    if isinstance(value, float | np.floating) and value.is_integer():
+        value = int(value)  # MATLAB writes every flag as a double.
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

@@ -1,17 +1,21 @@
 """zea's HDF5, with tracks (since 0.1.0) or without."""
 
-from dataclasses import replace
-
 import numpy as np
+from natsort import natsorted
 
 from ..errors import InputError
 from .channel_data import ChannelData, Setting, choose, shots_of, stated
 from .containers import Container
 from .geometry import check_focus, check_probe_name, linear_array, plane_waves, unsupported
 from .settings import Settings
+from .spectrum import echo_frequency
+from .transmits import check_in_plane, firing_notes, steering
 from .tree import Node
 
 _WAVEFORM_RATE_HZ = 250e6
+# What zea's Verasonics converter takes for a lens.
+_LENS_SPEED_M_S = 1000.0
+_LONGEST_PLAIN_PULSE_PERIODS = 10
 
 
 def recognises(container: Container) -> bool:
@@ -40,25 +44,55 @@ def read(container: Container, given: Settings) -> ChannelData:
     if focus := scan.get("focus_distances"):
         check_focus(focus.numbers(), focus.path)
 
+    if azimuths := scan.get("azimuth_angles"):
+        check_in_plane(azimuths.numbers(), azimuths.path)
+
     delays, apodizations = scan["t0_delays"], scan.get("tx_apodizations")
-    is_active = np.atleast_2d(apodizations.numbers() != 0)[:, receiving] if apodizations else None
-    _, centre_s = plane_waves(np.atleast_2d(delays.numbers())[:, receiving], delays.path, is_active)
+    delays_s = np.atleast_2d(delays.numbers())[:, receiving]
+    weights = np.atleast_2d(apodizations.numbers())[:, receiving] if apodizations else np.ones_like(delays_s)
+    step_s, centre_s = plane_waves(delays_s, delays.path, weights != 0)
+    notes = firing_notes(weights, f"{scan.path}/tx_apodizations")
+    angles = stated(scan.get("polar_angles"))
+    if angles and any(angles.values) and not delays_s.any():
+        notes.append(f"{delays.path} is all 0, though polar_angles steers. The angles are used.")
+    elif not given.angle_rad:
+        angles, disagreement = steering(
+            angles,
+            step_s,
+            delays.path,
+            step_m=-pitch.values[0] if is_mirrored else pitch.values[0],
+            elements=shots.elements,
+            speed_m_s=scan.number_at("sound_speed", 0) or 1540.0,
+        )
+        notes += disagreement
+
+    sent = stated(scan.get("center_frequency"))
+    mixing = stated(scan.get("demodulation_frequency", "center_frequency"))
     initial = scan.get("initial_times")
-    start = Setting.of(
-        (initial.numbers() if initial else 0) - centre_s, "initial_times - t0_delays at the centre"
-    )
-    if waveforms := scan.get("waveforms_two_way"):
-        start = Setting.of(start.values - _pulse_peak_s(waveforms), f"{start.origin} - the pulse's peak")
+    start_s = (initial.numbers() if initial else 0) - centre_s
+    origin = f"{scan.path}/initial_times - t0_delays at the centre"
+    if envelopes := _pulse_envelopes(scan):
+        start_s = start_s - np.array([envelope.argmax() for envelope in envelopes]) / _WAVEFORM_RATE_HZ
+        origin += " - the pulse's peak"
+        length_s = max((envelope > envelope.max() / 2).sum() for envelope in envelopes) / _WAVEFORM_RATE_HZ
+        if sent and length_s * sent.values[0] > _LONGEST_PLAIN_PULSE_PERIODS:
+            notes.append(
+                f"{scan.path}/waveforms_two_way lasts {1e6 * length_s:.2g} us. "
+                "If that is a chirp or a code, it is not compressed."
+            )
+    if lens := _lens_delay(root, scan):
+        start_s = start_s - 2 * lens.values[0]
+        origin += f" - twice {lens.origin}"
     settings = {
         "sampling_frequency_hz": stated(scan.get("sampling_frequency")),
-        "center_frequency_hz": stated(scan.get("center_frequency")),
+        "center_frequency_hz": echo_frequency(sent, mixing),
         "pitch_m": pitch,
         "sound_speed_m_s": stated(scan.get("sound_speed")),
-        "start_time_s": replace(start, origin=f"{scan.path}/{start.origin}"),
-        "angle_rad": stated(scan.get("polar_angles")),
-        "demodulation_frequency_hz": stated(scan.get("demodulation_frequency", "center_frequency")),
+        "start_time_s": Setting.of(start_s, origin, assumed=bool(lens and lens.assumed)),
+        "angle_rad": angles,
+        "demodulation_frequency_hz": mixing,
     }
-    return ChannelData("zea", shots, settings, is_mirrored)
+    return ChannelData("zea", shots, settings, is_mirrored, notes=notes)
 
 
 def _receiving(scan: Node, elements: int) -> np.ndarray:
@@ -71,9 +105,30 @@ def _receiving(scan: Node, elements: int) -> np.ndarray:
     return indices[0]
 
 
-def _pulse_peak_s(waveforms: Node) -> np.ndarray:
+def _pulse_envelopes(scan: Node) -> list[np.ndarray]:
+    """One for each transmit, or one for all."""
+    if (waveforms := scan.get("waveforms_two_way")) is None:
+        return []
     from scipy.signal import hilbert
 
-    # Older files keep a group of waveforms, of which nearly all sequences use only the first.
-    samples = next(waveforms.leaves()).numbers()
-    return np.atleast_1d(np.abs(np.asarray(hilbert(samples))).argmax(axis=-1)) / _WAVEFORM_RATE_HZ
+    if waveforms.is_numeric:
+        pulses = list(np.atleast_2d(waveforms.numbers()))
+    else:  # Older files keep a group of waveforms, and an index into it for each transmit.
+        stored = natsorted(waveforms.leaves(), key=lambda node: node.name)
+        indices = scan.get("tx_waveform_indices")
+        pulses = [stored[int(index)].numbers() for index in (indices.numbers() if indices else [0]) if stored]
+    return [np.abs(np.asarray(hilbert(pulse))) for pulse in pulses]
+
+
+def _lens_delay(root: Node, scan: Node) -> Setting | None:
+    """In seconds, one way. Depths then count from the lens's face, as a Verasonics' do."""
+    thickness = root.get("probe/lens_thickness") or scan.get("lens_thickness")
+    if thickness and thickness.number() > 0:
+        speed = root.get("probe/lens_sound_speed") or scan.get("lens_sound_speed")
+        if speed and speed.number() > 0:
+            return Setting.of(thickness.number() / speed.number(), "lens_thickness / lens_sound_speed")
+        origin = f"lens_thickness at {_LENS_SPEED_M_S:g} m/s, for want of a lens_sound_speed"
+        return Setting.of(thickness.number() / _LENS_SPEED_M_S, origin, assumed=True)
+    if (periods := scan.get("lens_correction")) and periods.number() > 0:
+        return Setting.of(periods.number() / scan["center_frequency"].number(), "lens_correction")
+    return None

@@ -19,6 +19,11 @@ def read(path, settings=None, **options):
         return frames
 
 
+def notes(path, settings=None):
+    with open_recording(path, settings=settings) as recording:
+        return " ".join(recording.notes)
+
+
 def refusal(path, settings=None, **options):
     with pytest.raises(InputError) as caught:
         read(path, settings, **options)

@@ -11,10 +11,11 @@ import pyuff_ustb as uff
 from sonoedge.edge.readers import open_recording
 
 from . import point
-from .checks import assert_sees_point, read, refusal
+from .checks import assert_sees_point, notes, read, refusal
 from .point import ANGLES, F0, FS, PITCH, C
 
 ZEA = Path(__file__).parent / "zea_files"
+SCAN = "tracks/track_0/scan"
 STARTS = np.array([1e-6, -2e-6, 3e-6])
 
 
@@ -105,6 +106,34 @@ def test_uff_refuses_by_name(tmp_path, options, named):
     assert named in refusal(write_uff(tmp_path / "a.uff", point.shots(STARTS)[None], **options))
 
 
+@pytest.mark.parametrize("flag", [1.0, np.ones(1), np.ones((1, 1), np.float32), 1])
+def test_uff_array_of_channel_data_as_matlab_marks_it(tmp_path, flag):
+    for number, z in enumerate((0.012, 0.013), 1):
+        path = write_uff(tmp_path / "a.uff", point.shots(STARTS, z=z)[None], name=f"scans_000{number}")
+    with h5py.File(path, "a") as file:
+        file.create_group("scans").attrs.update({"class": np.bytes_("uff.channel_data"), "array": flag})
+        for name in ("scans_0001", "scans_0002"):
+            file.move(name, f"scans/{name}")
+    assert "one of scans/scans_0001, scans/scans_0002" in refusal(path)
+    for name in ("scans_0002", "/scans/scans_0002"):
+        assert_sees_point(read(path, {"variable": name})[0], ANGLES, z=0.013)
+
+
+def test_uff_probe_away_from_the_origin(tmp_path):
+    late_s = (4e-3 * np.sin(ANGLES) + 1e-3 * np.cos(ANGLES)) / C
+    geometry = np.vstack([point.positions() + np.array([[4e-3], [0], [1e-3]]), np.zeros((4, 64))])
+    path = write_uff(tmp_path / "a.uff", point.shots(STARTS - late_s)[None])
+    assert_sees_point(read(write_hdf5(path, {"channel_data/probe/geometry": geometry}))[0], ANGLES)
+
+
+def test_uff_names_what_it_does_not_apply(tmp_path):
+    path = write_uff(tmp_path / "a.uff", point.shots(STARTS)[None], modulation_frequency=F0)
+    wave = "channel_data/sequence/sequence_0001"
+    said = notes(write_hdf5(path, {f"{wave}/sound_speed": 1450.0, f"{wave}/event": 3}))
+    assert all(name in said for name in ("modulation_frequency", "sound_speed of 1450", "event"))
+    assert "source/elevation" in refusal(write_hdf5(path, {f"{wave}/source/elevation": 0.1}))
+
+
 def test_uff_photoacoustic(tmp_path):
     data = point.rf(t0=STARTS[0], one_way=True)[None, None]
     assert_sees_point(read(write_uff(tmp_path / "a.uff", data, [0.0], distance=0.0))[0])
@@ -142,6 +171,8 @@ def test_zea(name):
             {"tracks/track_0/scan/rx_aperture_indices": (np.arange(64) + np.arange(3)[:, None]) % 64},
             "aperture that moves",
         ),
+        ({f"{SCAN}/azimuth_angles": np.full(3, 0.1)}, "out of the image's plane"),
+        ({f"{SCAN}/tx_apodizations": np.tile([1, -1], (3, 32))}, "opposite signs"),
         ({"tracks/track_0/data/raw_data": None}, "no channel data"),
     ],
 )
@@ -149,13 +180,71 @@ def test_zea_refuses_by_name(tmp_path, changes, named):
     assert named in refusal(write_hdf5(shutil.copy(ZEA / "rf.hdf5", tmp_path), changes))
 
 
+def write_zea(folder, late_s=0.0, **changes):
+    """Every echo comes `late_s` later than the delays say. Bare names are those of the scan."""
+    plain = {
+        "tracks/track_0/data/raw_data": point.shots(-late_s)[None, ..., None],
+        f"{SCAN}/t0_delays": point.delays(),
+        f"{SCAN}/initial_times": point.lead(),
+        f"{SCAN}/waveforms_two_way": None,
+    }
+    changes = {name if "/" in name else f"{SCAN}/{name}": value for name, value in changes.items()}
+    return write_hdf5(write_hdf5(shutil.copy(ZEA / "rf.hdf5", folder), plain), changes)
+
+
+@pytest.mark.parametrize(
+    ("lens", "note"),
+    [
+        ({"probe/lens_thickness": 0.54e-3, "probe/lens_sound_speed": 900.0}, None),
+        ({"lens_correction": 0.6e-6 * F0}, None),
+        ({"probe/lens_thickness": 0.6e-3}, "for want of a lens_sound_speed"),
+    ],
+)
+def test_zea_lens_is_passed_twice(tmp_path, lens, note):
+    path = write_zea(tmp_path, late_s=1.2e-6, **lens)
+    assert_sees_point(read(path)[0], ANGLES)
+    assert note in notes(path) if note else not notes(path)
+
+
+@pytest.mark.parametrize(("sent", "expected"), [(F0 / 2, F0), ([F0 / 2] * 3, F0), (0.96 * F0, 0.96 * F0)])
+def test_zea_harmonics_are_filtered_where_they_are_heard(tmp_path, sent, expected):
+    path = write_zea(tmp_path, center_frequency=sent, demodulation_frequency=F0)
+    assert read(path)[0].frame.acquisition.center_frequency_hz == expected
+
+
+def test_zea_delays_overrule_the_angles(tmp_path):
+    path = write_zea(tmp_path, polar_angles=-ANGLES)
+    assert_sees_point(read(path)[0], ANGLES)
+    assert "t0_delays steers to -0.2, 0.02, 0.15" in notes(path)
+
+
+def test_zea_gives_each_transmit_its_own_waveform(tmp_path):
+    lags_s = np.arange(1000) / 250e6 - np.array([[0.6e-6], [1.6e-6]])
+    pulses = np.exp(-((lags_s * F0) ** 2)) * np.cos(2 * np.pi * F0 * lags_s)
+    group = {f"{SCAN}/waveforms_two_way/waveform_00{n}": pulse for n, pulse in enumerate(pulses)}
+    path = write_zea(tmp_path, np.array([1.6e-6, 0.6e-6, 1.6e-6]), tx_waveform_indices=[1, 0, 1], **group)
+    assert_sees_point(read(path)[0], ANGLES)
+
+
+@pytest.mark.parametrize(
+    ("changes", "said"),
+    [
+        ({"tx_apodizations": np.ones((3, 64)) * [[1], [-1], [1]]}, "inverts some of the pulses"),
+        ({"tx_apodizations": np.tile(np.arange(64) < 40, (3, 1))}, "fires only 40 of 64"),
+        ({"waveforms_two_way": np.tile(np.cos(np.arange(2000) / 8), (3, 1))}, "not compressed"),
+        ({"t0_delays": np.zeros((3, 64))}, "is all 0"),
+    ],
+)
+def test_zea_notes_by_name(tmp_path, changes, said):
+    assert said in notes(write_zea(tmp_path, **changes))
+
+
 def test_elements_listed_from_right_to_left_are_put_in_order(tmp_path):
-    scan = "tracks/track_0/scan"
     changes = {
         "probe/probe_geometry": point.positions().T[::-1],
-        f"{scan}/t0_delays": point.delays()[:, ::-1],
-        f"{scan}/initial_times": point.lead(),
-        f"{scan}/waveforms_two_way": None,
+        f"{SCAN}/t0_delays": point.delays()[:, ::-1],
+        f"{SCAN}/initial_times": point.lead(),
+        f"{SCAN}/waveforms_two_way": None,
         "tracks/track_0/data/raw_data": point.shots()[None, :, :, ::-1, None],
     }
     assert_sees_point(read(write_hdf5(shutil.copy(ZEA / "rf.hdf5", tmp_path), changes))[0], ANGLES)
@@ -186,6 +275,17 @@ def test_picmus(tmp_path, is_iq):
     (recorded,) = read(path)
     assert_sees_point(recorded, ANGLES)
     assert recorded.frame.acquisition.center_frequency_hz == (F0 if is_iq else 5.208e6)
+
+
+def test_picmus_frames_from_a_probe_off_the_origin(tmp_path):
+    starts_s = -4e-3 * np.sin(ANGLES) / C
+    datasets = {
+        "data/real": np.array([point.shots(starts_s, z=z) for z in (0.012, 0.013)]).swapaxes(2, 3),
+        "probe_geometry": point.positions() + np.array([[4e-3], [0], [0]]),
+        **{"angles": ANGLES, "sampling_frequency": FS, "sound_speed": C, "initial_time": 0.0},
+    }
+    path = write_hdf5(tmp_path / "a.hdf5", {f"US/US_DATASET0000/{k}": v for k, v in datasets.items()})
+    assert_sees_point(read(path)[1], ANGLES, z=0.013)
 
 
 def test_picmus_scan_file(tmp_path):
@@ -262,6 +362,13 @@ def test_ipasc(tmp_path, axis):
         assert_sees_point(recorded, z=z)
     assert frames[0].target_mask[0, 0] == 0.25
     assert read(path)[0].frame.acquisition.sound_speed_m_s == 1540
+    more = {
+        "speed_of_sound": np.linspace(1480, 1520, 8).reshape(2, 2, 2),
+        "element_dependent_gain": np.arange(64),
+    }
+    write_hdf5(path, {f"meta_data/{name}": value for name, value in more.items()})
+    assert_sees_point(read(path)[1])
+    assert "mean of the map" in notes(path) and "element_dependent_gain" in notes(path)
 
 
 def test_pybf_frames_come_in_numeric_order(tmp_path):
@@ -274,8 +381,12 @@ def test_pybf_frames_come_in_numeric_order(tmp_path):
         "hardware_params/correction_time": 1e-6,
     }
     for frame in range(1, 12):
-        for shot, samples in enumerate(point.shots(2e-6), 1):
+        for shot, samples in enumerate(point.shots(2e-6 - point.lead()), 1):
             datasets[f"data/rf_data/frame_{frame}/shot_{shot}"] = samples.T * frame
     frames = read(write_hdf5(tmp_path / "a.hdf5", datasets), {"sound_speed_m_s": C})
     assert [round(each.frame.samples.max() / 1000) for each in frames] == list(range(1, 12))
     assert_sees_point(frames[10], ANGLES)
+    assert "PyBF takes -0.20944, 0, 0.20944 from its name" in notes(tmp_path / "a.hdf5")
+    assert "x_num_of_elements" in refusal(
+        write_hdf5(tmp_path / "a.hdf5", {"trans_params/x_num_of_elements": 96})
+    )

@@ -7,7 +7,7 @@ from sonoedge.edge.front_ends.reference import das_image
 from sonoedge.edge.readers import open_recording, read_settings
 
 from . import point
-from .checks import assert_sees_point, read, refusal, save_mat
+from .checks import assert_sees_point, notes, read, refusal, save_mat
 from .point import ANGLES, F0, FS, PITCH, SETTINGS, C
 
 PARAM = {"fs": np.int32(FS), "fc": np.uint32(F0), "pitch": PITCH, "c": np.uint16(C)}
@@ -59,6 +59,66 @@ def test_steered_and_band_pass_sampled(tmp_path, elements):
     assert_sees_point(read(path, settings)[0])
     del settings["center_frequency_hz"]
     assert "band-pass sampled. Pass --center-frequency-hz" in refusal(path, settings)
+
+
+@pytest.mark.parametrize("tone_hz", [FS / 2, FS / 4 + 1.3e6, 8.123e6, 0.31e6])
+@pytest.mark.parametrize("share", [0.08, 0.8])
+def test_a_steady_tone_does_not_move_the_estimated_frequency(tmp_path, tone_hz, share):
+    echoes = sum(point.rf(z=z) for z in (0.005, 0.0087, 0.012))
+    tone = np.cos(2 * np.pi * tone_hz / FS * np.arange(480))[:, None]
+    tone *= np.sqrt(share / (1 - share)) * echoes.std() / tone.std()
+    (recorded,) = read(save_npy(tmp_path, echoes + tone), {**SETTINGS, "center_frequency_hz": None})
+    assert recorded.frame.acquisition.center_frequency_hz == pytest.approx(F0, rel=0.02)
+
+
+def scene(seed=0):
+    """[samples, 128 elements] from 40 scatterers."""
+    x, z = np.random.default_rng(seed).uniform((-0.019, 0.004), (0.019, 0.017), (40, 2)).T[..., None]
+    path_m = np.hypot(x - point.element_x(128), z)
+    lag = np.arange(480)[:, None, None] / FS - (z + path_m) / C
+    return (np.exp(-((lag * F0).clip(-9, 9) ** 2)) * np.cos(2 * np.pi * F0 * lag) * (z / path_m) ** 4).sum(
+        axis=1
+    )
+
+
+def test_banks_of_elements(tmp_path):
+    rf = scene().astype(np.float32)
+    in_blocks, in_turns = rf.reshape(480, 4, 32), rf.reshape(480, 32, 4)
+    path = save_npy(tmp_path, in_blocks.transpose(2, 0, 1))
+    for settings in (SETTINGS, {**SETTINGS, "angle_rad": 0}):
+        assert refusal(path, settings).endswith("Pass --axes elements,samples,elements.")
+    for array, axes in (
+        (in_blocks.transpose(2, 0, 1), "elements,samples,elements"),
+        (in_blocks.transpose(1, 0, 2), "elements,samples,elements"),
+        (in_turns.transpose(1, 0, 2), "elements,samples,elements"),
+        (np.array([in_blocks] * 2), "frames,samples,elements,elements"),
+    ):
+        np.testing.assert_array_equal(
+            read(save_npy(tmp_path, array), SETTINGS, axes=axes)[-1].frame.samples, rf
+        )
+    path = save_mat(tmp_path / "a.mat", {"RF": in_blocks.swapaxes(1, 2), **PARAM, "Nelements": 128})
+    np.testing.assert_array_equal(read(path)[0].frame.samples, rf)
+    assert "Only elements" in refusal(path, axes="samples,samples,elements")
+
+
+def test_frames_are_not_offered_as_elements(tmp_path):
+    still = np.dstack([scene()[:, :32]] * 20) + np.random.default_rng(0).normal(0, 0.01, (480, 32, 20))
+    said = refusal(save_npy(tmp_path, still), SETTINGS)
+    assert said.endswith("Pass --axes samples,elements,frames or --axes samples,elements,angles.")
+
+
+def test_must_fields_that_change_the_picture(tmp_path):
+    def saved(rf, **fields):
+        return save_mat(tmp_path / "a.mat", {"RF": rf, "param": {**PARAM, **fields}})
+
+    assert_sees_point(read(saved(point.rf(one_way=True), passive=True, TXdelay=np.zeros(64)))[0])
+    reversed_order = {"elements": point.positions()[::2, ::-1], "TXdelay": point.delays(0.15)[:, ::-1]}
+    assert_sees_point(read(saved(point.rf(0.15, -point.lead(0.15))[:, ::-1], **reversed_order))[0])
+    assert_sees_point(read(saved(point.rf(), pitch=np.empty(0), width=0.27e-3, kerf=0.03e-3))[0])
+    assert "RXdelay" in refusal(saved(point.rf(), RXdelay=point.delays(0.1)))
+    assert "fires only 40" in notes(saved(point.rf(), TXapodization=np.arange(64) < 40))
+    assert "param/lensCorrection is not applied" in notes(saved(point.rf(), lensCorrection=2.5))
+    assert "not applied" not in notes(saved(point.rf(), lensCorrection=0, RXdelay=np.zeros(64), decim=1))
 
 
 def test_one_way(tmp_path):
