@@ -29,9 +29,9 @@ from sonoedge.edge.graph.network import Graph
 from sonoedge.edge.graph.upsampling import fuse_upsampling
 from sonoedge.edge.parity import Outcome, breach, measure_parity
 from sonoedge.export import Network
-from sonoedge.export.dropouts import sampling_mode
 from sonoedge.export.frames import Case
 from sonoedge.export.loading import load_weights
+from sonoedge.export.network import Member
 from sonoedge.export.precisions import int8_ranges
 from sonoedge.export.rewrites import fold_norms, fold_scales, rewrite
 from sonoedge.export.trace import trace
@@ -58,8 +58,8 @@ def subject(
 ) -> Subject:
     cases, network = [Case.of(frame, spec) for frame in frames], Network(model)
     inputs = [case.front_end.network_input for case in cases]
-    dropouts = network.dropouts(inputs[0])
-    traced = trace(network, inputs[0], dropouts)
+    member = Member(network, model, inputs[0])
+    traced, dropouts = trace(member), member.dropouts
     manifest = Manifest(name=name, front_end=spec, passes=PASSES, seed=0, dropouts=dropouts)
     graph = rewrite(traced, PASSES)
     if int8:
@@ -104,7 +104,9 @@ def require_parity(lower: Runner, exact: Runner, each: Subject) -> None:
 
 def network_row(each: Subject, backend: str, seconds: float, gflops: float | None) -> str:
     whole = whole_at_batch(each.original, PASSES)
-    with Contenders(each.manifest, backend) as contenders, sampling_mode(each.model):
+    for module in each.model.modules():
+        module.training = isinstance(module, torch.nn.Dropout)
+    with Contenders(each.manifest, backend) as contenders:
         runners = {
             "B": contenders.textbook(whole),
             "plain": contenders.textbook(without_dropout(each.original)),

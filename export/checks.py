@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Float32
+from scipy.special import logit
 
 from ..edge.backends.cpu.backend import CpuNetwork
 from ..edge.backends.interface import NetworkOutputs
@@ -18,11 +19,13 @@ from ..edge.graph.precision import gpu_graph
 from ..edge.parity import Outcome
 from ..edge.uncertainty import MASK_THRESHOLD
 from .frames import Case
-from .network import OUTPUTS, Network
+from .network import Member, Network
+from .outputs import OUTPUTS
 
 FLOAT32_LIMIT = 1e-4
 _NO_SPREAD = 1e-6
-_SIGMOID_OF_ONE = 0.73106
+# A linear head that was trained towards [0, 1] strays about this far, in all but a few pixels.
+_OVERSHOOT = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +37,8 @@ class Reference:
     outputs: NetworkOutputs
 
     @classmethod
-    def of(cls, case: Case, network: Network, masks: Mapping[str, np.ndarray], spread: Spread) -> "Reference":
-        images, probabilities = samples = network.samples(case.front_end.network_input, masks)
+    def of(cls, case: Case, member: Member, masks: Mapping[str, np.ndarray], spread: Spread) -> "Reference":
+        images, probabilities = samples = member.samples(case.front_end.network_input, masks)
         with np.errstate(invalid="ignore"):  # check_outputs says what is wrong with such a network.
             variance = images.var(axis=0, ddof=spread.ddof)
             outputs = NetworkOutputs(
@@ -48,19 +51,34 @@ class Reference:
         return cls(case, samples, outputs)
 
 
+def _check_range(name: str, values: Float32[np.ndarray, "frames passes depth width"], is_logit: bool) -> None:
+    if not np.isfinite(values).all():
+        raise InputError(f"the network's {name} is not finite. Check --preprocess and --front-end.")
+    own = logit(values.clip(1e-7, 1 - 1e-7)) if is_logit else values
+    lowest, highest = own.min(), own.max()
+    low, high = np.quantile(own.mean(axis=1), (0.01, 0.99))
+    spans = f"the network's {name} runs from {lowest:.3g} to {highest:.3g}"
+    is_scaled = low > -_OVERSHOOT and high < 1 + _OVERSHOOT
+    clamp = "Clamp it to [0, 1] with --postprocess."
+    if is_logit and is_scaled:
+        raise InputError(
+            f"{spans}, so it is already within [0, 1] or nearly, and a sigmoid would ruin it. "
+            f"Leave it out of --logits. {clamp}"
+        )
+    if is_logit or (lowest >= 0 and highest <= 1):
+        return
+    if is_scaled:
+        raise InputError(f"{spans}, a little outside [0, 1], as a linear head does. {clamp}")
+    raise InputError(
+        f"{spans}, outside [0, 1]. Bring decibels, a tanh or a linear envelope to that range with "
+        f"--postprocess. Only if training applied a sigmoid to it, pass --logits {name}."
+    )
+
+
 def check_outputs(network: Network, references: Sequence[Reference], manifest: Manifest) -> None:
     samples = np.stack([reference.samples for reference in references], axis=1)
     for name, values in zip(OUTPUTS, samples, strict=True):
-        lowest, highest = values.min(), values.max()
-        if not np.isfinite(values).all():
-            raise InputError(f"the network's {name} is not finite. Check --preprocess and --front-end.")
-        if name in network.logits and lowest >= 0.5 and highest <= _SIGMOID_OF_ONE:
-            raise InputError(f"the network's {name} is already within [0, 1]. Leave it out of --logits.")
-        if lowest < 0 or highest > 1:
-            raise InputError(
-                f"the network's {name} runs from {lowest:.3g} to {highest:.3g}, outside [0, 1]. "
-                f"If it still needs its sigmoid, pass --logits {name}; otherwise clamp it in the model."
-            )
+        _check_range(name, values, name in network.logits)
     if np.ptp(samples[0], axis=1).max() < _NO_SPREAD:
         layers = ", ".join(dropout.layer for dropout in manifest.dropouts)
         raise InputError(
@@ -68,7 +86,7 @@ def check_outputs(network: Network, references: Sequence[Reference], manifest: M
             "Check --outputs, and that the input is scaled as in training (--preprocess)."
         )
     image_binary, mask_binary = (np.mean(np.abs(values - 0.5) > 0.45) for values in samples)
-    if network.outputs is None and image_binary > 0.9 and mask_binary < 0.5:
+    if not network.outputs and image_binary > 0.9 and mask_binary < 0.5:
         raise InputError(
             "the first output is nearly all 0 or 1 and the second is not, so it looks like the mask. "
             "Give their order: --outputs mask,image or --outputs image,mask."

@@ -13,7 +13,7 @@ from ..edge.errors import CheckFailed, InputError
 from ..edge.parity import IMAGE_MAE_LIMIT
 from ..edge.uncertainty import MASK_THRESHOLD
 from .checks import Reference
-from .network import Network
+from .network import Member
 
 _MASK_DISAGREEMENT_LIMIT = 0.01
 
@@ -43,8 +43,8 @@ class Expected:
         return cls(**{name: values.reshape(-1, *values.shape[-2:]) for name, values in arrays.items()})
 
 
-def check_expected(expected: Expected, network: Network, references: Sequence[Reference]) -> float:
-    """Returns the image's worst MAE. The bundle has already been shown to equal `network`."""
+def check_expected(expected: Expected, member: Member, references: Sequence[Reference]) -> float:
+    """Returns the image's worst MAE. The bundle has already been shown to equal `member`."""
     if not references:
         raise InputError("--expect needs the frames that its outputs came from. Give them with --example.")
     shape = references[0].outputs.image.shape
@@ -55,7 +55,7 @@ def check_expected(expected: Expected, network: Network, references: Sequence[Re
             )
     worst = 0.0
     for index, reference in enumerate(references[: len(expected.image)]):
-        undropped, _ = network.run(torch.from_numpy(reference.case.front_end.network_input)[None])
+        undropped = member(torch.from_numpy(reference.case.front_end.network_input)[None])
         images, probabilities = reference.samples
         # The user's passes had other masks than ours, so two means differ by chance.
         chance = 1.5 * images.std(axis=0, ddof=1).mean() * np.sqrt(2 / len(images))

@@ -30,9 +30,10 @@ from ..edge.parity import Outcome
 from . import checks
 from .expected import Expected, check_expected
 from .frames import Case, simulated_frames
-from .network import OUTPUTS, Network
+from .network import Member, Network
 from .precisions import check_verdicts, with_parity
 from .rewrites import rewrite
+from .switches import evaluating
 from .trace import trace
 
 KNOWN_FRAME_COUNT = 2
@@ -64,37 +65,45 @@ def export_bundle(
     """
     network, out = model if isinstance(model, Network) else Network(model), Path(out)
     check_replaceable(out)
-    front_end = _with_output_shape(front_end, network, examples)
-    count = max(KNOWN_FRAME_COUNT, PARITY_FRAMES[precision] - len(examples))
-    given = [Case.of(frame, front_end) for frame in examples]
-    simulated = [Case.of(frame, front_end) for frame in simulated_frames(front_end, examples, count)]
-    cases = given + simulated
-    dropouts = network.dropouts(cases[0].front_end.network_input)
-    settings = {
-        "front_end": front_end,
-        "lighting": calibration.lighting if calibration else lighting,
-        "passes": passes,
-        "seed": seed,
-        "spread": spread,
-        "dropouts": dropouts,
-    }
-    manifest = Manifest.parse({"name": name or out.resolve().name, **settings}, "export")
-    for line in _describe(manifest, network, cases[0]):
-        report(line)
-    stored = rewrite(trace(network, cases[0].front_end.network_input, dropouts), passes).to_onnx(
-        with_shapes=True
-    )
-    graph = Graph.from_onnx(stored)
+    with evaluating([each for each in vars(network).values() if isinstance(each, nn.Module)]):
+        frame = examples[0] if examples else simulated_frames(front_end, (), 1)[0]
+        member = Member(network, network.model, Case.of(frame, front_end).front_end.network_input)
+        if not member.dropouts:
+            raise InputError(
+                f"{type(network.model).__name__} runs no dropout, so its passes would not differ and it has no "
+                "uncertainty. If its dropout layers were built with rate 0, give the rate with --dropout."
+            )
+        front_end = _with_output_shape(front_end, member.output_shape)
+        count = max(KNOWN_FRAME_COUNT, PARITY_FRAMES[precision] - len(examples))
+        given = [Case.of(frame, front_end) for frame in examples]
+        simulated = [Case.of(frame, front_end) for frame in simulated_frames(front_end, examples, count)]
+        cases = given + simulated
+        dropouts = member.dropouts
+        settings = {
+            "front_end": front_end,
+            "lighting": calibration.lighting if calibration else lighting,
+            "passes": passes,
+            "seed": seed,
+            "spread": spread,
+            "dropouts": dropouts,
+        }
+        manifest = Manifest.parse({"name": name or out.resolve().name, **settings}, "export")
+        for line in _describe(manifest, member, cases[0]):
+            report(line)
+        stored = rewrite(trace(member), passes).to_onnx(with_shapes=True)
+        graph = Graph.from_onnx(stored)
 
-    masks = draw_masks(dropouts, passes, seed)
-    compared = given[:SAMPLE_CHECKED_EXAMPLES] + simulated[:KNOWN_FRAME_COUNT]
-    references = [checks.Reference.of(case, network, masks, spread) for case in compared]
-    checks.check_outputs(network, references, manifest)
-    worst = checks.check_samples(graph, manifest, references, masks)
-    report(f"float32: all {passes} passes of {len(references)} frames are within {worst:.1g} of PyTorch's")
-    if expected:
-        worst = check_expected(expected, network, references[:-KNOWN_FRAME_COUNT])
-        report(f"expected: the image is within {worst:.1g} MAE of yours")
+        masks = draw_masks(dropouts, passes, seed)
+        compared = given[:SAMPLE_CHECKED_EXAMPLES] + simulated[:KNOWN_FRAME_COUNT]
+        references = [checks.Reference.of(case, member, masks, spread) for case in compared]
+        checks.check_outputs(network, references, manifest)
+        worst = checks.check_samples(graph, manifest, references, masks)
+        report(
+            f"float32: all {passes} passes of {len(references)} frames are within {worst:.1g} of PyTorch's"
+        )
+        if expected:
+            worst = check_expected(expected, member, references[:-KNOWN_FRAME_COUNT])
+            report(f"expected: the image is within {worst:.1g} MAE of yours")
     manifest = with_parity(graph, manifest, precision, cases, report)
 
     known = []
@@ -108,9 +117,7 @@ def export_bundle(
     return Bundle.load(out)
 
 
-def _with_output_shape(spec: FrontEndSpec, network: Network, examples: Sequence[Frame]) -> FrontEndSpec:
-    frame = examples[0] if examples else simulated_frames(spec, (), 1)[0]
-    shape = network.output_shape(Case.of(frame, spec).front_end.network_input)
+def _with_output_shape(spec: FrontEndSpec, shape: tuple[int, ...]) -> FrontEndSpec:
     fitted = spec.model_copy(update={"image_shape": shape})
     if input_shape(fitted) != input_shape(spec):
         raise InputError(
@@ -120,20 +127,19 @@ def _with_output_shape(spec: FrontEndSpec, network: Network, examples: Sequence[
     return fitted
 
 
-def _describe(manifest: Manifest, network: Network, case: Case) -> Iterator[str]:
+def _describe(manifest: Manifest, member: Member, case: Case) -> Iterator[str]:
     spec, (samples, elements) = manifest.front_end, case.frame.samples.shape
     acquisition = case.frame.acquisition
     near_m, far_m = image_depth_m(acquisition, samples)
-    yield f"input: `{spec.kind}`, {list(input_shape(spec))}" + ", then your preprocessing" * bool(
-        network.preprocess
-    )
+    then = ", then your preprocessing" if member.network.preprocess else ""
+    yield f"input: `{spec.kind}`, {list(input_shape(spec))}{then}"
     if spec.trained_on:
         yield (
             f"takes: {samples} samples at {acquisition.sampling_frequency_hz / 1e6:g} MHz from {elements} "
             f"elements, pulse {acquisition.center_frequency_hz / 1e6:g} MHz; the image is "
             f"{near_m * 1e3:.1f} to {far_m * 1e3:.1f} mm deep (--depth-m)"
         )
-    names = (name + " (sigmoid added)" * (name in network.logits) for name in network.outputs or OUTPUTS)
-    yield f"outputs: {', '.join(names)}; each {list(spec.image_shape)}"
+    after = " of your postprocessing" if member.network.postprocess else ""
+    yield f"outputs{after}: {member.outputs_in_words}; each {list(spec.image_shape)}"
     for dropout in manifest.dropouts:
         yield f"dropout: {dropout.rate:g} in {dropout.layer}, masks {[manifest.passes, *dropout.shape]}"

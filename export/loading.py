@@ -60,7 +60,8 @@ def load_model(where: str, arguments: Mapping[str, Any]) -> nn.Module:
     return (made.module if isinstance(made, nn.DataParallel) else made).cpu().float()
 
 
-def load_preprocess(where: str) -> Callable[[Tensor], Tensor]:
+def load_step(where: str) -> Callable[[Any], Any]:
+    """Pre- or postprocessing: a function, a module, or a class of modules."""
     found = load_object(where)
     return _user_code(where, found) if isinstance(found, type) else found
 

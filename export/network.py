@@ -1,19 +1,20 @@
-"""The user's network, with its preprocessing before it and its outputs put in our order and range."""
+"""The user's network as they describe it, and one model of it as it is served."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Float32
 from torch import Tensor, nn
 
 from ..edge.errors import InputError, SonoedgeError
-from ..edge.masks import Dropout
-from .dropouts import PREPROCESSING, MaskedDropout, in_words, layer_names, sampling_mode
-
-OUTPUTS = ("image", "mask")
+from .dropouts import MaskedDropout
+from .outputs import OUTPUTS, Choice, arrange, check_choice, tensors_in
+from .stages import in_stages, in_words, running_layer
+from .switches import Switch, Trial, dropout_switches, switched
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,103 +22,99 @@ class Network:
     model: nn.Module
     preprocess: Callable[[Tensor], Tensor] | None = None
     """From the front end's [1, channels, rows, columns] to the model's input."""
-    outputs: tuple[str, ...] | None = None
-    """What the model returns, in its order, if not image and mask. Other names are left out."""
+    outputs: Choice | None = None
+    """Such as ("mask", "image"), ("image",) or {"image": "recon", "mask": "seg"}."""
     logits: tuple[str, ...] = ()
     """The outputs that still need a sigmoid."""
     rates: Mapping[str, float] = field(default_factory=dict)
     """Dropout rates in place of the model's own, by a pattern of the layer's name. The last match wins."""
+    postprocess: Callable[[Any], Any] | None = None
+    """From what the model returns to what `outputs` and `logits` describe."""
 
     def __post_init__(self) -> None:
-        if self.outputs and any(self.outputs.count(name) != 1 for name in OUTPUTS):
-            raise InputError(f"--outputs must name image and mask once each; got {','.join(self.outputs)}.")
-        if not set(self.logits) <= set(OUTPUTS):
-            raise InputError(f"--logits takes image, mask or both; got {','.join(self.logits)}.")
+        check_choice(self.outputs or OUTPUTS)
+        if not set(self.logits) <= set(OUTPUTS).intersection(self.outputs or OUTPUTS):
+            raise InputError(f"--logits takes the outputs image and mask; got {','.join(self.logits)}.")
 
-    def _modules(self) -> nn.Module:
-        return self.preprocess if isinstance(self.preprocess, nn.Module) else nn.Identity()
 
-    def run(
-        self,
-        network_input: Tensor,
-        masks: Sequence[Tensor] | None = None,
-        on_start: Callable[[Callable[[], str]], None] | None = None,
-    ) -> tuple[tuple[Tensor, Tensor], MaskedDropout]:
-        """One pass, as image and probability [1, depth, width]. Without masks, nothing is dropped."""
-        with sampling_mode(self.model), sampling_mode(self._modules()), layer_names(self.model) as in_model:
-            stage = [PREPROCESSING]
+class LayerFailed(InputError):
+    """The user's own code raised `__cause__`."""
 
-            def layer() -> str:
-                return stage[0] if stage else in_model()
+    def __init__(self, layer: str, error: Exception, shape: Sequence[int]) -> None:
+        cause = (str(error).splitlines() or [""])[0].rstrip(".")
+        mend = "--postprocess" if layer == "postprocess" else "--front-end and --preprocess"
+        super().__init__(
+            f"{in_words(layer)} failed on the front end's output {list(shape)}, "
+            f"with {type(error).__name__}: {cause}. Check {mend}."
+        )
+        self.layer = layer
 
-            if on_start:
-                on_start(layer)
+
+class Member(nn.Module):
+    """One model between its pre- and postprocessing, in eval mode but for its dropouts."""
+
+    def __init__(self, network: Network, model: nn.Module, example: np.ndarray) -> None:
+        super().__init__()
+        self.network, self.stages = network, in_stages(network.preprocess, model, network.postprocess)
+        self.example, self._matched = torch.from_numpy(example)[None], set[str]()
+        self._switches: set[Switch] = set()
+        image, _, self.outputs_in_words = self._pass(self.example, (), self._switches)[0]
+        self.output_shape = tuple(image.shape[1:])
+        self._switches = dropout_switches(self._trial)
+        self.dropouts = tuple(self._pass(self.example, (), self._switches)[1].found)
+        if unmatched := [pattern for pattern in network.rates if pattern not in self._matched]:
+            layers = ", ".join(each.layer for each in self.dropouts) or "no layer"
+            raise InputError(f"--dropout {unmatched[0]} matches no dropout. They are in: {layers}.")
+
+    @contextmanager
+    def _running(self, masks: Any, is_on: Callable[[Switch], bool]) -> Iterator[MaskedDropout]:
+        with running_layer(self.stages) as layer:
+            self.layer = layer
             try:
-                with MaskedDropout(layer, self.rates, masks) as dropout:
-                    values = network_input.clone()
-                    values = self.preprocess(values) if self.preprocess else values
-                    stage.clear()
-                    returned = self.model(values)
+                with switched(is_on), MaskedDropout(layer, self.network.rates, masks) as dropout:
+                    yield dropout
             except SonoedgeError:
                 raise
-            except Exception as error:  # The user's own code.
-                cause = (str(error).splitlines() or [""])[0]
-                raise InputError(
-                    f"{in_words(layer())} failed on the front end's output {list(network_input.shape)}, "
-                    f"with {type(error).__name__}: {cause.rstrip('.')}. Check --front-end and --preprocess."
-                ) from error
-            return self._arranged(returned), dropout
+            except Exception as error:
+                raise LayerFailed(layer(), error, self.example.shape) from error
+        self._matched |= dropout.matched
 
-    def _arranged(self, returned: Any) -> tuple[Tensor, Tensor]:
-        order = self.outputs or OUTPUTS
-        if isinstance(returned, Mapping):
-            named = set(OUTPUTS) <= set(returned) and self.outputs is None
-            returned = [returned[name] for name in OUTPUTS] if named else list(returned.values())
-        elif isinstance(returned, Tensor):
-            returned = returned.split(1, dim=1) if returned.ndim == 4 else [returned]
-        count = len(returned) if isinstance(returned, Sequence) else 0
-        if count != len(order):
-            raise InputError(
-                f"the network returns {count} output(s), and --outputs names {len(order)} "
-                f"({', '.join(order)}). It must return an image and a mask."
-            )
-        arranged = []
-        for name in OUTPUTS:
-            output = returned[order.index(name)]
-            shape = list(output.shape) if isinstance(output, Tensor) else []
-            if len(shape) < 2 or np.prod(shape[:-2]) != 1:
-                raise InputError(f"the network's {name} must be [batch, 1, depth, width]; it is {shape}.")
-            output = output.sigmoid() if name in self.logits else output
-            arranged.append(output.reshape(1, *shape[-2:]))
-        image, probability = arranged
-        if image.shape != probability.shape:
-            sizes = f"{list(image.shape[1:])} and {list(probability.shape[1:])}"
-            raise InputError(f"the network's image and mask must have one size; they are {sizes}.")
-        return image, probability
+    @torch.no_grad()
+    def _trial(self, is_on: Callable[[Switch], bool], first_dropping: int | None) -> Trial:
+        read, returned = [], None
 
-    def output_shape(self, network_input: np.ndarray) -> tuple[int, ...]:
-        (image, _), _ = self.run(torch.from_numpy(network_input)[None])
-        return tuple(image.shape[1:])
+        def noted(switch: Switch) -> bool:
+            read.append(switch)
+            return is_on(switch)
 
-    def dropouts(self, network_input: np.ndarray) -> tuple[Dropout, ...]:
-        _, dropout = self.run(torch.from_numpy(network_input)[None])
-        if not dropout.found:
-            raise InputError(
-                f"{type(self.model).__name__} runs no dropout, so its passes would not differ and it has no "
-                "uncertainty. If its dropout layers were built with rate 0, give the rate with --dropout."
-            )
-        if unmatched := [pattern for pattern in self.rates if pattern not in dropout.matched]:
-            layers = ", ".join(each.layer for each in dropout.found)
-            raise InputError(f"--dropout {unmatched[0]} matches no dropout. They are in: {layers}.")
-        return tuple(dropout.found)
+        masks = () if first_dropping is None else chain(repeat(None, first_dropping), repeat(torch.zeros(())))
+        # A branch for training may update statistics, draw noise, or fail for want of a target.
+        state = [(each, each.clone()) for each in chain(self.parameters(), self.buffers())]
+        with torch.random.fork_rng(devices=[]), suppress(LayerFailed), self._running(masks, noted) as dropout:
+            torch.default_generator.manual_seed(0)
+            returned = self.stages[:2](self.example.clone())
+        for tensor, before in state:
+            tensor.data.copy_(before)
+        outputs = [each.detach().to(torch.complex64).numpy().tobytes() for each in tensors_in(returned)]
+        return Trial(read, dropout.found, dropout.steps, outputs)  # pyright: ignore[reportPossiblyUnboundVariable]
 
-    def samples(
-        self, network_input: np.ndarray, masks: Mapping[str, np.ndarray]
-    ) -> Float32[np.ndarray, "2 passes depth width"]:
-        """Images and probabilities from the untouched network, one eager pass for each set of masks."""
+    @torch.no_grad()
+    def _pass(
+        self, network_input: Tensor, masks: Sequence[Tensor | None], on: set[Switch]
+    ) -> tuple[tuple[Tensor, Tensor, str], MaskedDropout]:
+        with self._running(masks, on.__contains__) as dropout:
+            returned = self.stages(network_input.clone())
+        return arrange(returned, self.network.outputs, self.network.logits), dropout
+
+    def forward(self, network_input: Tensor, *masks: Tensor | None) -> tuple[Tensor, Tensor]:
+        """One pass, as image and probability [1, depth, width]. Without masks, this is plain eval mode."""
+        return self._pass(network_input, masks, self._switches if masks else set())[0][:2]
+
+    def samples(self, network_input: np.ndarray, masks: Mapping[str, np.ndarray]) -> np.ndarray:
+        """[2, passes, depth, width]: images and probabilities, one eager pass for each set of masks."""
         values = torch.from_numpy(network_input)[None]
         passes = [
-            torch.cat(self.run(values, [torch.from_numpy(mask)[None].float() for mask in one_pass])[0])
+            torch.cat(self(values, *(torch.from_numpy(mask)[None].float() for mask in one_pass)))
             for one_pass in zip(*masks.values(), strict=True)
         ]
-        return torch.stack(passes, dim=1).float().numpy()
+        return torch.stack(passes, dim=1).numpy()

@@ -79,9 +79,8 @@ def with_parity(
     reseeded = manifest.model_copy(update={"seed": manifest.seed ^ 1})
     seed_parity = _parity(run_cases(graph, reseeded, "float32", cases), exact)
     keeps_seed = seed_parity.mwur > MWUR_LIMIT
-    report(
-        f"seed: another moves MWUR by up to {seed_parity.mwur:.2%}" + keeps_seed * ", so the masks stay fixed"
-    )
+    so = ", so the masks stay fixed" if keeps_seed else ""
+    report(f"seed: another moves MWUR by up to {seed_parity.mwur:.2%}{so}")
 
     accepted = {}
     for precision in _UP_TO[lowest]:

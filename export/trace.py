@@ -1,22 +1,21 @@
 """Records one eager pass of a network as a graph, operator by operator."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from ..edge.errors import InputError
 from ..edge.graph.network import INPUT, Graph
 from ..edge.graph.passes import PASS_OUTPUTS
-from ..edge.masks import Dropout, mask_name
+from ..edge.masks import mask_name
 from . import layers, tensor_operators  # noqa: F401  (they fill OPERATORS)
-from .dropouts import in_words
-from .network import Network
+from .network import Member
 from .recorder import OPERATORS, Recorder, Unsupported
+from .stages import in_words
 
 _ADVICE = {
     "_local_scalar_dense": "turns a tensor into a Python number, as `if`, `float()` and `.item()` do, and a "
@@ -53,24 +52,22 @@ class _Tracer(TorchDispatchMode):
             raise InputError(f"{in_words(self.layer())} {_ADVICE.get(name, lacking)}.") from None
 
 
-def trace(network: Network, network_input: np.ndarray, dropouts: Sequence[Dropout]) -> Graph:
+def trace(member: Member) -> Graph:
     """The network at batch 1, as written, with a mask input in place of each dropout."""
     graph = Graph(outputs=list(PASS_OUTPUTS))
     recorder = Recorder(graph)
-    values = torch.from_numpy(network_input)[None]
+    values = member.example
     recorder.remember(values, graph.add_input(INPUT, values.shape))
-    masks = [torch.ones(1, *dropout.shape) for dropout in dropouts]
+    masks = [torch.ones(1, *dropout.shape) for dropout in member.dropouts]
     for index, mask in enumerate(masks):
         recorder.remember(
             mask, graph.cast(graph.add_input(mask_name(index), mask.shape, np.uint8), np.float32)
         )
     tracer = _Tracer(recorder)
-
-    def run(values: Tensor, masks: list[Tensor]) -> tuple[Tensor, Tensor]:
-        return network.run(values, masks, lambda layer: setattr(tracer, "layer", layer))[0]
+    tracer.layer = lambda: member.layer()
 
     with tracer:  # Functionalising turns writes in place, also through views, into plain operators.
-        outputs = torch.func.functionalize(run)(values, masks)
+        outputs = torch.func.functionalize(member)(values, *masks)
     for name, output in zip(PASS_OUTPUTS, outputs, strict=True):
         graph.add("Identity", recorder.operand(output), output=name)
     return graph.pruned()

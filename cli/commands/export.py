@@ -40,10 +40,22 @@ def _names(text: str) -> tuple[str, ...]:
     return tuple(name.strip() for name in text.split(","))
 
 
+def _outputs(text: str) -> tuple[str, ...] | dict[str, str]:
+    names = _names(text)
+    if "=" not in text:
+        return names
+    keys = {name.strip(): key.strip() for name, key in (each.split("=", 1) for each in names)}
+    if len(keys) < len(names) or len(set(keys.values())) < len(names):
+        raise ValueError("a name or a key is given twice")
+    return keys
+
+
 @click.command()
 @click.option("--model", required=True, metavar="FILE.py:CALLABLE", help="What makes the untrained network.")
 @click.option("--model-arg", multiple=True, type=_argument, metavar="NAME=VALUE", help="An argument for it.")
-@click.option("--weights", required=True, type=_FILE, help="A state dict or checkpoint, or safetensors.")
+@click.option(
+    "--weights", required=True, multiple=True, type=_FILE, help="A state dict or checkpoint, or safetensors."
+)
 @click.option("--weights-key", metavar="KEY", help="Which weights to take from a checkpoint with several.")
 @click.option(
     "--front-end", required=True, type=click.Choice(get_args(FrontEndKind)), help="The network's input."
@@ -56,7 +68,15 @@ def _names(text: str) -> tuple[str, ...]:
 )
 @click.option("--expect", type=_FILE, help="Your own outputs for the example's first frames (.npy or .npz).")
 @click.option("--preprocess", metavar="FILE.py:CALLABLE", help="Your normalising and resizing, in PyTorch.")
-@click.option("--outputs", type=_names, metavar="NAME,...", help="The outputs' order, if not image,mask.")
+@click.option(
+    "--postprocess", metavar="FILE.py:CALLABLE", help="What brings its outputs to [0, 1], in PyTorch."
+)
+@click.option(
+    "--outputs",
+    type=_outputs,
+    metavar="NAME[=KEY],...",
+    help="Such as mask,image or image=recon,mask=seg or image.",
+)
 @click.option("--logits", type=_names, metavar="NAME,...", help="The outputs that still need a sigmoid.")
 @click.option(
     "--dropout", multiple=True, type=_rate, metavar="[LAYERS=]RATE", help="Such as 0.5, or 'decoder.*=0.1'."
@@ -87,7 +107,9 @@ def _names(text: str) -> tuple[str, ...]:
 def command(open_file: Callable[..., "Recording"], out: Path, overwrite: bool, **given: Any) -> None:
     """Turn your own trained network into a bundle, and check that nothing changed."""
     preview = out.resolve().with_name(f"{out.resolve().name}-preview.png")
-    check_outputs([out, preview], overwrite=overwrite, inputs=[given["weights"], given["example"]])
+    check_outputs([out, preview], overwrite=overwrite, inputs=[*given["weights"], given["example"]])
+    if len(given["weights"]) > 1:
+        raise InputError("--weights is given more than once. Give one file.")
     examples = []
     if given["example"]:
         with open_file(given["example"], all_angles=False) as recording:
@@ -102,14 +124,18 @@ def command(open_file: Callable[..., "Recording"], out: Path, overwrite: bool, *
     if given["calibration"] and not calibration:
         raise InputError(f"{given['calibration']} has no calibration.")
     model = loading.load_model(given["model"], dict(given["model_arg"]))
-    wrapping = loading.load_weights(model, given["weights"], given["weights_key"])
+    wrapping = loading.load_weights(model, given["weights"][0], given["weights_key"])
     count = sum(parameter.numel() for parameter in model.parameters())
     click.echo(
         f"network: {type(model).__name__}, {count:,} weights" + (wrapping and f", found under {wrapping}")
     )
-    preprocess = given["preprocess"] and loading.load_preprocess(given["preprocess"])
+    preprocess, postprocess = (
+        given[key] and loading.load_step(given[key]) for key in ("preprocess", "postprocess")
+    )
     bundle = export_bundle(
-        Network(model, preprocess, given["outputs"], given["logits"] or (), dict(given["dropout"])),
+        Network(
+            model, preprocess, given["outputs"], given["logits"] or (), dict(given["dropout"]), postprocess
+        ),
         out,
         front_end,
         examples=examples,

@@ -95,7 +95,7 @@ def test_the_bundle_gives_the_labs_own_results_from_raw_rf(export, lab, examples
     assert code == 0, printed
     for understood in (
         "under model_state_dict",
-        "mask (sigmoid added), image",
+        "image from output 1, mask from output 0 (sigmoid added)",
         "0.3 in",
         "[10, 8, 40, 24]",
         "expected:",
@@ -118,6 +118,8 @@ def test_the_bundle_gives_the_labs_own_results_from_raw_rf(export, lab, examples
         (["--expect", "rf.npy"], 2, "[3, 256, 32]"),
         (["--expect", "lab.py"], 2, "must be a .npy"),
         (["--outputs", "image,mask"], 2, "outside [0, 1]"),
+        (["--outputs", "image=recon,mask=0"], 2, "names recon, and the network's outputs are 0, 1"),
+        (["--weights", "best.pt"], 2, "more than once"),
         (["--model-arg", "width=9"], 2, "another shape"),
         (["--front-end", "focused"], 2, "Check --front-end"),
     ],

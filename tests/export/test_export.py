@@ -68,6 +68,10 @@ class Changed(Foreign):
         return self.change(*super().forward(x))
 
 
+def linear(image):
+    return -0.02 + 0.88 * (image - image.min()) / (image.max() - image.min())
+
+
 def by_hand(model, bundle, frame):
     """The thesis's recipe with hooks and NumPy, using nothing of export's but its masks."""
     manifest = bundle.manifest
@@ -167,6 +171,26 @@ def test_known_frames_have_the_examples_level_and_none_of_its_samples(tmp_path, 
         assert abs(np.corrcoef(samples.ravel(), unsigned.samples.ravel())[0, 1]) < 0.3
 
 
+def test_outputs_are_chosen_by_key_and_the_choice_is_printed(tmp_path, iq, examples):
+    torch.manual_seed(1)
+    keyed = Changed(lambda image, mask: {"seg": mask, "features": None, "recon": 60 * image - 60})
+    network = Network(
+        keyed,
+        postprocess=lambda made: made | {"recon": made["recon"] / 60 + 1},
+        outputs={"image": "recon", "mask": "seg"},
+    )
+    printed = []
+    bundle = export_bundle(network, tmp_path / "b", iq, precision="float32", report=printed.append)
+    assert "image from output recon, mask from output seg" in "".join(printed)
+    assert keyed.training
+    with Reconstructor(bundle, backend="cpu") as reconstructor:
+        result = reconstructor.reconstruct(examples[0])
+    keyed.change = lambda *both: both
+    images, probabilities = by_hand(keyed, bundle, examples[0])
+    assert result.image == pytest.approx(images.mean(0), abs=1e-5)
+    assert result.probability == pytest.approx(probabilities.mean(0), abs=1e-5)
+
+
 def test_a_mask_that_no_dropout_reaches_is_served(tmp_path, iq):
     class ImageOnly(Foreign):
         def forward(self, x):
@@ -190,7 +214,17 @@ def test_a_mask_that_no_dropout_reaches_is_served(tmp_path, iq):
         (lambda: Changed(lambda image, mask: (image, mask[..., ::2])), "one size"),
         (lambda: Changed(lambda *both: [each[:, :, ::2] for each in both]), "--image-shape"),
         (lambda: Network(Foreign(), logits=("image",)), "already within"),
-        (lambda: Network(Foreign(), outputs=("image", "seg")), "image and mask once each"),
+        (lambda: Network(Foreign(), outputs=("recon", "mask")), "image once"),
+        (lambda: Changed(lambda image, mask: {"seg": mask, "recon": image}), "seg, recon.*image=KEY"),
+        (
+            lambda: Changed(lambda image, mask: (linear(image), mask)),
+            r"-0.02 to 0.86.*Clamp it[^-]*--postprocess.$",
+        ),
+        (
+            lambda: Network(Changed(lambda image, mask: (linear(image), mask)), logits=("image",)),
+            "would ruin",
+        ),
+        (lambda: Network(Foreign(), postprocess=lambda both: both.sum()), "the postprocessing failed"),
         (lambda: Network(Foreign(), rates={"decoder.*": 0.1}), r"matches no dropout.*bottom\.3"),
         (lambda: Network(Foreign(), rates={"*": 1}), "rate under 1"),
         (lambda: Network(Foreign(), lambda x: x[:, :1]), r"down\.0 failed.*\[1, 2, 32, 32\]"),

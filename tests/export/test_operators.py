@@ -20,6 +20,7 @@ from sonoedge.edge.graph.network import INPUT, Graph
 from sonoedge.edge.graph.precision import in_float16
 from sonoedge.edge.masks import draw_masks
 from sonoedge.export import Network
+from sonoedge.export.network import Member
 from sonoedge.export.rewrites import rewrite
 from sonoedge.export.trace import trace
 
@@ -157,10 +158,9 @@ class Around(nn.Module):
 
 
 def exported(model, values):
-    network = Network(model)
-    dropouts = network.dropouts(values)
-    stored = rewrite(trace(network, values, dropouts), PASSES).to_onnx(with_shapes=True)
-    return network, dropouts, Graph.from_onnx(stored)
+    member = Member(Network(model), model, values)
+    stored = rewrite(trace(member), PASSES).to_onnx(with_shapes=True)
+    return member, member.dropouts, Graph.from_onnx(stored)
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
@@ -190,7 +190,7 @@ def test_operator(name):
         (lambda x: x.sort().values, "uses sort"),
         (lambda x: x / x.max() if x.max() > 0 else x, "no branches"),
         (lambda x: x + torch.randn(8), "random numbers"),
-        (lambda x: F.alpha_dropout(x, 0.5, True), "random numbers"),
+        (lambda x: F.alpha_dropout(x, 0.5, True), "alpha dropout"),
         (lambda x: x.long().float(), "int64 result"),
         (lambda x: F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2), "uses "),
     ],
