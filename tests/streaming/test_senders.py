@@ -10,24 +10,52 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from sonoedge.edge.readers import open_recording
 from sonoedge.edge.reconstructor import Reconstructor
-from sonoedge.streaming.wire.codec import decode_frame
+from sonoedge.streaming.wire.codec import decode_angles, decode_frame
 from sonoedge.streaming.wire.subscription import Subscription
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
+def sender(language, folder, frames):
+    """The command up to its endpoint. The C sender takes `frames` on its standard input."""
+    if language == "python":
+        np.save(folder / "frames.npy", frames)
+        return [sys.executable, EXAMPLES / "send_frames.py", folder / "frames.npy"]
+    if not (shutil.which("cc") and Path("/usr/include/zmq.h").exists()):
+        pytest.skip("needs a C compiler and libzmq's headers")
+    flags = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-lzmq"]
+    subprocess.run(["cc", "-o", folder / "send_frames", EXAMPLES / "send_frames.c", *flags], check=True)
+    return [folder / "send_frames", *map(str, frames.shape[-2:])]
+
+
+def listen(rig):
+    endpoint, received = rig.endpoint(), []
+    subscription = Subscription(endpoint, None, [b"rf"], received.append)
+    subscription.start()
+    rig.stack.callback(subscription.close)
+    return endpoint, received
+
+
+@pytest.mark.parametrize("language", ["python", "c"])
+def test_a_sender_with_angles_sends_all_of_every_tenth_frame(rig, language):
+    frames = np.arange(11 * 3 * 6 * 4, dtype=np.int16).reshape(11, 3, 6, 4)
+    endpoint, received = listen(rig)
+    command = [*sender(language, rig.folder, frames), endpoint, "-.1", "+0.125", "0.02"]
+    subprocess.run(command, input=frames.tobytes(), check=True, timeout=rig.patience_s)
+    rig.until(lambda: len(received) == len(frames))
+    for frame_id, angles in enumerate(map(decode_angles, received)):
+        sent = slice(None) if frame_id in (0, 10) else slice(2, 3)
+        np.testing.assert_array_equal([angle.samples for angle in angles], frames[frame_id, sent])
+        assert [angle.acquisition.angle_rad for angle in angles] == [-0.1, 0.125, 0.02][sent]
+        assert angles[0].frame_id == frame_id
+
+
 @pytest.mark.parametrize("language", ["python", "c"])
 def test_a_sender_gives_the_same_picture_as_the_frame_itself(rig, start, bundles, frame, language):
     samples = frame(0).samples
-    np.save(rig.folder / "frames.npy", samples[None])
-    command = [sys.executable, EXAMPLES / "send_frames.py", rig.folder / "frames.npy"]
-    if language == "c":
-        if not (shutil.which("cc") and Path("/usr/include/zmq.h").exists()):
-            pytest.skip("needs a C compiler and libzmq's headers")
-        command = [rig.folder / "send_frames", *map(str, samples.shape)]
-        flags = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-lzmq"]
-        subprocess.run(["cc", "-o", command[0], EXAMPLES / "send_frames.c", *flags], check=True)
+    command = sender(language, rig.folder, samples[None])
     service = start().connect()
     subprocess.run([*command, service.frames], input=samples.tobytes(), check=True, timeout=rig.patience_s)
     with Reconstructor(bundles / "first", backend="cpu") as reconstructor:
@@ -83,13 +111,86 @@ def test_the_verasonics_function_packs_one_acquisition(tmp_path, is_iq):
     assert frame.source == "verasonics-L7" and b"plane waves" in refusal
 
 
+# Four plane waves out of order, of which one comes twice, and a shorter acquisition for Doppler.
+STEERED = """
+angles = [0.1, -0.1, 0.02, 0.1, 0.2];
+TX = repmat(TX(1), 1, 5);
+Receive = repmat(Receive(1), 1, 5);
+for n = 1:5
+    TX(n).Steer = [angles(n), 0];
+    TX(n).Delay = sin(angles(n)) * (0:3) - min(0, 3 * sin(angles(n)));
+    Receive(n).startSample = 6 * n - 5;
+    Receive(n).endSample = 6 * n - 2 * (n == 5);
+end
+Event = struct('tx', num2cell(1:5), 'rcv', num2cell(1:5));
+"""
+
+
+@needs_octave
+@pytest.mark.parametrize(
+    "changes",
+    [
+        "Receive = rmfield(Receive, 'quadDecim'); Trans.units = 'mm'; Trans.lensCorrection = 0.6;",
+        "[Receive.sampleMode] = deal('BS100BW'); [Receive.demodFrequency] = deal(10);",
+    ],
+)
+def test_a_packed_audit_is_what_the_reader_makes_of_the_workspace(tmp_path, changes):
+    script = """Resource.Parameters.speedCorrectionFactor = 0.95; Receive = Receive(1:3); Event = Event(1:3);
+        save('-v7', 'workspace.mat');
+        [header, payload] = sonoedge_pack(RData, Trans, Resource, Receive, TX(1:3), TW([1, 1, 1]));
+        header.frame_id = 3; header.timestamp_ns = 0; disp(jsonencode(header));
+        file = fopen('payload', 'w'); fwrite(file, payload, 'int8'); fclose(file);"""
+    header = subprocess.check_output(
+        [*OCTAVE, WORKSPACE + STEERED + changes + script], cwd=tmp_path, timeout=120
+    )
+    sent = decode_angles([b"rf", header, (tmp_path / "payload").read_bytes()])
+    (recorded,) = open_recording(tmp_path / "workspace.mat")
+    for ours, read in zip(sent, recorded.angles, strict=True):
+        np.testing.assert_array_equal(ours.samples, read.samples)
+        assert ours.acquisition.model_dump() == pytest.approx(read.acquisition.model_dump())
+    assert len(sent) == 3 and sent[0].acquisition.sound_speed_m_s == 1425
+
+
+# Stands in for JeroMQ, and writes each part of each message to a numbered file.
+SOCKET = """
+function keep(part, varargin)
+    file = fopen(sprintf('part%03d', numel(glob('part*'))), 'w'); fwrite(file, part, 'int8'); fclose(file);
+end
+function context = javaObject(name)
+    socket = struct('setSndHWM', @(n) 0, 'bind', @(endpoint) 0, 'sendMore', @keep, 'send', @keep);
+    context.createSocket = @(kind) socket;
+end
+function now_ms = javaMethod(varargin), now_ms = 0; end
+"""
+
+
+@needs_octave
+@pytest.mark.parametrize(
+    ("changes", "counts"),
+    [
+        ("", [1, 3, 1]),
+        ("sonoedgeAuditSeconds = 0;", [3, 3, 3]),
+        ("sonoedgeAuditSeconds = Inf;", [1, 1, 1]),
+        ("sonoedgeAuditSeconds = 0; Event(2).rcv = 0;", [1, 1, 1]),
+    ],
+)
+def test_the_verasonics_function_audits_three_angles_now_and_then(tmp_path, changes, counts):
+    script = "sonoedge_send(RData); pause(1); sonoedge_send(RData); sonoedge_send(RData);"
+    subprocess.run(
+        [*OCTAVE, SOCKET + WORKSPACE + STEERED + changes + script], cwd=tmp_path, check=True, timeout=120
+    )
+    parts = [path.read_bytes() for path in sorted(tmp_path.iterdir())]
+    messages = [decode_angles(parts[start : start + 3]) for start in range(0, len(parts), 3)]
+    assert [len(angles) for angles in messages] == counts
+    for angles in messages:
+        sent = [(round(angle.acquisition.angle_rad, 9), angle.samples[0, 0]) for angle in angles]
+        assert sent in ([(0.02, 1300)], [(-0.1, 700), (0.02, 1300), (0.1, 100)])
+
+
 @needs_octave
 @pytest.mark.skipif(not (JEROMQ.exists() and shutil.which("java")), reason="needs Java and JeroMQ")
 def test_the_verasonics_function_publishes_through_jeromq(rig):
-    endpoint, received = rig.endpoint(), []
-    subscription = Subscription(endpoint, None, [b"rf"], received.append)
-    subscription.start()
-    rig.stack.callback(subscription.close)
+    endpoint, received = listen(rig)
     script = f"""javaaddpath('{JEROMQ}'); sonoedgeEndpoint = '{endpoint}';
         while true, sonoedge_send(RData); pause(0.05); end"""
     java_home = Path(shutil.which("java")).resolve().parents[1]
