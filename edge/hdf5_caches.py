@@ -2,7 +2,6 @@
 
 import h5py
 
-# Several times the index entries that change between two flushes, so that none is written early.
 _INDEX_BYTES = 2**19
 
 

@@ -1,9 +1,11 @@
 """The result file: HDF5, with one row per frame in root datasets named as in the result message."""
 
+import errno
 import json
-import shutil
+import os
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from io import BytesIO
 from itertools import accumulate
@@ -12,12 +14,16 @@ from typing import Any
 
 import h5py
 import numpy as np
+from h5py import h5d, h5o, h5s  # pyright: ignore[reportAttributeAccessIssue]
 from natsort import natsorted
 
 from .errors import InputError
 from .front_ends.spec import IMAGE_SHAPE
+from .growing_file import PAGE_ALIGNED, GrowingFile
 from .hdf5_caches import with_small_index_cache
+from .outputs import write_whole
 from .result import ARRAYS, SCORES, Reason, Result
+from .signals import held_signals
 
 FORMAT = "sonoedge-results"
 VERSION = 1
@@ -33,68 +39,100 @@ _COLUMNS = {
     "frame_id": np.int64,
 }
 _ROWS_PER_CHUNK = 256
-# HDF5 cannot close a file after a failed write, so writing stops while there is still room.
-_SPARE_BYTES = 2**25
+# A flush takes this at most for indexes, numbers and its journal, and the rows' text besides.
+_FLUSH_BYTES = 2**19
 
 
 class ResultWriter:
-    """Appends results to a new file. Rows written before `flush` survive the death of the process."""
+    """Appends results to a new file. Rows written before `flush` survive whatever becomes of the process."""
 
-    def __init__(self, path: Path | str | BytesIO, *, about: Mapping[str, str] | None = None) -> None:
-        """`about` is stored as root attributes. An existing file is never overwritten."""
-        self.file = with_small_index_cache(h5py.File(path, "x", rdcc_nbytes=0))
-        self._path = Path(path).resolve() if isinstance(path, str | Path) else None
-        self.file.attrs.update({**(about or {}), "format": FORMAT, "version": VERSION})
-        self._columns = {
-            name: self._create(name, (2,) if name in _EXTENTS else (), dtype, _ROWS_PER_CHUNK)
-            for name, dtype in _COLUMNS.items()
-        }
-        self._arrays: dict[str, h5py.Dataset] = {}
-        self.image_shape: tuple[int, ...] | None = None
-        """That of the first picture. All of a file's pictures share it."""
-        self._stored = 0
+    def __init__(
+        self,
+        path: Path | str | BytesIO,
+        *,
+        about: Mapping[str, str] | None = None,
+        image_shape: tuple[int, ...] | None = None,
+    ) -> None:
+        """`about` is stored as root attributes. An existing file is never overwritten.
+
+        Without `image_shape` the first picture sets it, and the flush that follows is not safe from a kill.
+        """
+        self.image_shape = image_shape
+        """All of a file's pictures share it."""
+        self._stored = self._text_bytes = 0
         self._pending: list[dict[str, Any]] = []
-        self.file.flush()
+        self._file: h5py.File | None = None
+        self._datasets: dict[str, h5d.DatasetID] = {}
+        self._settings = {"rdcc_nbytes": 0, **({} if isinstance(path, BytesIO) else PAGE_ALIGNED)}
+        empty = path if isinstance(path, BytesIO) else BytesIO()
+        with held_signals(), h5py.File(empty, "w", **self._settings) as file:
+            file.attrs.update({**(about or {}), "format": FORMAT, "version": VERSION})
+            for name, dtype in _COLUMNS.items():
+                _create(file, name, (2,) if name in _EXTENTS else (), dtype, _ROWS_PER_CHUNK)
+            if image_shape:
+                _create_arrays(file, image_shape)
+        self._memory, self._disk = empty, None
+        if not isinstance(path, BytesIO):
+            if os.path.exists(path):
+                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(path))
+            write_whole(Path(path), empty.getvalue())
+            self._disk = GrowingFile(Path(path))
+        self._is_closed = False
 
     def __len__(self) -> int:
+        """After `close`, the rows that the file holds."""
         return self._stored + len(self._pending)
 
     def write(self, result: Result, latency_ms: float | None = None) -> None:
-        if self._path and shutil.disk_usage(self._path.parent).free < _SPARE_BYTES:
-            raise InputError(f"the disk of {self._path} is full.")
-        for name, dtype in ARRAYS.items():
-            if (array := getattr(result, name)) is not None:
-                self._write_array(name, np.ascontiguousarray(array, dtype))
+        arrays = {
+            name: np.ascontiguousarray(array, dtype)
+            for name, dtype in ARRAYS.items()
+            if (array := getattr(result, name)) is not None
+        }
         row = {name: getattr(result, name) for name in _COLUMNS if name != "latency_ms"}
         row["latency_ms"] = latency_ms
         row["reasons"] = json.dumps([asdict(reason) for reason in result.reasons])
         row["calibrated_on"] = json.dumps(result.calibrated_on)
         row.update({name: row[name] or (None, None) for name in _EXTENTS})
-        self._pending.append(row)
+        if self._disk:
+            # Room runs out here, while the rows before this one can still be saved.
+            self._text_bytes += sum(len(value) for value in row.values() if isinstance(value, str))
+            picture_bytes = sum(array.nbytes for array in arrays.values())
+            self._disk.reserve(picture_bytes + 2 * self._text_bytes + _FLUSH_BYTES)
+        with held_signals():
+            for name, array in arrays.items():
+                self._write_array(name, array)
+            self._pending.append(row)
+        if self._disk:
+            self._disk.check()
         if len(self._pending) == _ROWS_PER_CHUNK:
             self.flush()
 
     def flush(self) -> None:
-        rows = len(self)
-        for dataset in self._arrays.values():
-            dataset.resize(rows, axis=0)
-        if self._pending:
-            for name, dataset in self._columns.items():
-                dataset.resize(rows, axis=0)
-                dataset[self._stored :] = np.array([row[name] for row in self._pending], dataset.dtype)
-        self._stored, self._pending = rows, []
-        self.file.flush()
+        if self._file is None and not self._pending:
+            return
+        with held_signals():
+            rows, pending = len(self), self._pending
+            self._pending, self._text_bytes = [], 0
+            file, self._file = self._opened(), None
+            with file:
+                for name, dataset in self._datasets.items():
+                    dataset.set_extent((rows, *dataset.shape[1:]))
+                    if pending and name in _COLUMNS:
+                        _write_end(dataset, np.array([row[name] for row in pending], _COLUMNS[name]))
+                headers = [h5o.get_info(dataset).addr for dataset in self._datasets.values()]
+            if self._disk:
+                self._disk.commit(headers)
+            self._stored = rows
 
     def close(self) -> None:
-        if not self.file:
+        if self._is_closed:
             return
-        try:
-            with self.file:
-                if self.image_shape is None:
-                    self._create_arrays(IMAGE_SHAPE)
-                self.flush()
-        except RuntimeError as error:
-            raise OSError(f"{self._path} could not be finished: {error}") from None
+        self._is_closed = True
+        with held_signals(), self._disk or nullcontext():
+            if self.image_shape is None:
+                self._set_image_shape(IMAGE_SHAPE)
+            self.flush()
 
     def __enter__(self) -> "ResultWriter":
         return self
@@ -102,29 +140,55 @@ class ResultWriter:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _opened(self) -> h5py.File:
+        """Anew after each flush, as `GrowingFile.commit` asks. HDF5's caches then cannot grow either."""
+        if self._file is None:
+            self._file = h5py.File(self._disk or self._memory, "r+", **self._settings)
+            self._open_datasets(self._file)
+        return self._file
+
+    def _open_datasets(self, file: h5py.File) -> None:
+        # h5py's low level, here and below: its `Dataset` would double the time that a row takes.
+        names = (*ARRAYS, *_COLUMNS) if self.image_shape else _COLUMNS
+        self._datasets = {name: h5d.open(file.id, name.encode()) for name in names}
+
     def _write_array(self, name: str, array: np.ndarray) -> None:
         if self.image_shape is None:
-            self._create_arrays(array.shape)
+            self._set_image_shape(array.shape)
         if array.shape != self.image_shape:
-            raise InputError(f"{self.file.filename} holds {self.image_shape} pictures, not {array.shape}.")
+            raise InputError(f"the result file holds {self.image_shape} pictures, not {array.shape}.")
+        self._opened()
         # A row is one chunk, written whole: this skips h5py's selections and HDF5's cache.
-        dataset = self._arrays[name].id
+        dataset = self._datasets[name]
         dataset.set_extent((len(self) + 1, *array.shape))
         dataset.write_direct_chunk((len(self), 0, 0), array)
 
-    def _create_arrays(self, shape: tuple[int, ...]) -> None:
+    def _set_image_shape(self, shape: tuple[int, ...]) -> None:
+        _create_arrays(file := self._opened(), shape)
         self.image_shape = shape
-        self._arrays = {name: self._create(name, shape, dtype, 1) for name, dtype in ARRAYS.items()}
+        self._open_datasets(file)
 
-    def _create(self, name: str, shape: tuple[int, ...], dtype: Any, rows_per_chunk: int) -> h5py.Dataset:
-        return self.file.create_dataset(
-            name,
-            (0, *shape),
-            dtype,
-            maxshape=(None, *shape),
-            chunks=(rows_per_chunk, *shape),
-            fillvalue=np.nan if np.dtype(dtype).kind == "f" else None,
-        )
+
+def _write_end(dataset: h5d.DatasetID, values: np.ndarray) -> None:
+    end = dataset.get_space()
+    end.select_hyperslab(tuple(np.subtract(end.shape, values.shape)), values.shape)
+    dataset.write(h5s.create_simple(values.shape), end, values)
+
+
+def _create_arrays(file: h5py.File, shape: tuple[int, ...]) -> None:
+    for name, dtype in ARRAYS.items():
+        _create(file, name, shape, dtype, 1)
+
+
+def _create(file: h5py.File, name: str, shape: tuple[int, ...], dtype: Any, rows_per_chunk: int) -> None:
+    file.create_dataset(
+        name,
+        (0, *shape),
+        dtype,
+        maxshape=(None, *shape),
+        chunks=(rows_per_chunk, *shape),
+        fillvalue=np.nan if np.dtype(dtype).kind == "f" else None,
+    )
 
 
 @dataclass(frozen=True)

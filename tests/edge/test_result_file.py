@@ -2,7 +2,6 @@ import signal
 import subprocess
 import sys
 from dataclasses import fields
-from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -89,13 +88,24 @@ os.kill(os.getpid(), 9)
         np.testing.assert_array_equal(rows[99].result.image, full(99).image)
 
 
-def test_writing_stops_before_the_disk_is_full(tmp_path, monkeypatch):
-    free = iter([10**9, 10**9, 10**6])
-    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=next(free)))
-    with pytest.raises(InputError, match="is full"):
-        write(tmp_path / "r.h5", map(full, range(5)))
+def test_every_finished_row_survives_a_file_size_limit(tmp_path):
+    script = """
+import resource, runpy, sys
+test = runpy.run_path(sys.argv[1])
+resource.setrlimit(resource.RLIMIT_FSIZE, (4 * 10**6,) * 2)
+try:
+    with test["ResultWriter"](sys.argv[2], image_shape=(256, 128)) as writer:
+        for n in range(100):
+            writer.write(test["full"](n, (256, 128)))
+except OSError as error:
+    print(n, error.strerror)
+"""
+    said = subprocess.check_output([sys.executable, "-c", script, __file__, tmp_path / "r.h5"], text=True)
+    assert said == "5 File too large\n"
     with read_results(tmp_path / "r.h5") as rows:
-        assert len(list(rows)) == 2
+        np.testing.assert_equal(
+            [vars(row.result) for row in rows], [vars(full(n, (256, 128))) for n in range(5)]
+        )
 
 
 def test_refusals(tmp_path):
@@ -124,11 +134,11 @@ from sonoedge.edge.result_file import ResultWriter
 result = Result(0, 0, "uncertain", (), "cpu", "b@1", **dict.fromkeys(ARRAYS, numpy.zeros((2, 2))))
 with ResultWriter(sys.argv[1]) as writer:
     for _ in range(2):
-        for _ in range(20_000):
+        for _ in range(10_000):
             writer.write(result)
         print(psutil.Process().memory_info().rss)
 """
     half_way, at_end = map(
         int, subprocess.check_output([sys.executable, "-c", script, tmp_path / "r.h5"]).split()
     )
-    assert at_end - half_way < 2e6
+    assert at_end - half_way < 1e6
