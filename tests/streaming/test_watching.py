@@ -186,10 +186,13 @@ def test_openigtlink_has_the_right_spacing_and_blanks_what_is_not_live(rig):
         mask = rig.until(lambda: (message := newest("mask")).image.any() and message)
         np.testing.assert_array_equal(mask.image, BLOCK[None])
         corners_mm = mask.ijk_to_world_matrix @ np.array([[0, 0, 0, 1], [40, 100, 0, 1]]).T
-        assert pytest.approx(np.array([[-20, 5, 0], [20, 25, 0]]), abs=1e-4) == corners_mm[:3].T
+        assert pytest.approx(np.array([[20, -5, 0], [-20, -25, 0]]), abs=1e-4) == corners_mm[:3].T
+        assert mask.world_coordinate_system == "ras"
         rig.until(lambda: np.array_equal(newest("image").image[0], RESULT.image))
         rig.until(lambda: "MWUR 0.0123" in newest("verdict").string)
         source.result = ending
         rig.until(lambda words=words: newest("verdict").string.startswith(words))
         assert not newest("image").image.any()
+    source.result = replace(RESULT, reasons=(Reason("x", "No calibration covers Universität."),))
+    rig.until(lambda: newest("verdict").string.endswith("Universität."))
     assert host == "127.0.0.1"
