@@ -49,7 +49,7 @@ class Links:
             if config.recording is None:
                 recorder = None
             elif recorder is None or recorder.config != config.recording or not recorder.alive:
-                undo.callback((recorder := Recorder(config.recording, self._run_name)).close)
+                undo.callback((recorder := Recorder(config.recording, self._run_name, recorder)).close)
             if (config.results, results_keys) != (results.endpoint, self._results_keys):
                 results = self._rebind(config.results, results_keys)
             undo.pop_all()

@@ -63,6 +63,24 @@ class Daemon:
             self._worker.retire()
             self._worker.join(_FINISH_FRAME_S)
             self._links.close()
+            stranded = self._log_recording()
+        if stranded:
+            raise CheckFailed(
+                f"{stranded} frames were not recorded: the recording process did not take them."
+            )
+
+    def _log_recording(self) -> int:
+        """Gives the number of frames that the stop itself loses."""
+        if (recorder := self._links.recorder) is None:
+            return 0
+        status, (saving, stranded) = recorder.status(), recorder.unfinished()
+        lost = status.lost + stranded
+        log.log(
+            logging.WARNING if lost or saving else logging.INFO,
+            "recording: %d frames saved, %d lost, %d left for its process to save",
+            *(status.recorded, lost, saving),
+        )
+        return stranded
 
     def _on_signal(self, number: int, _: object) -> None:
         if number == signal.SIGHUP:

@@ -1,7 +1,6 @@
 """The recording folder: RUN/rf/N.h5 beside RUN/results/N.h5, under a quota."""
 
 import errno
-import os
 import re
 import shutil
 import time
@@ -9,7 +8,11 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
+from ...edge.outputs import remove_leftovers, whole_files
+
 KINDS = ("rf", "results")
+NUMBER = "number.txt"
+"""Counts a folder's runs, since a board with no battery starts its clock in 1970."""
 _RUN = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{32}")
 _SEGMENT = re.compile(r"\d{12}\.h5")
 _FREE_RESERVE_BYTES = 256 * 2**20
@@ -29,19 +32,12 @@ class Archive:
         """Each file appears whole or not at all, whenever the process or the power goes."""
         size_bytes, name = sum(map(len, contents)), f"{sequence:012d}.h5"
         self._make_room(size_bytes)
-        partials = {kind: self._run / f"{kind}-{sequence}.partial" for kind in KINDS}
-        try:
-            for (kind, partial), content in zip(partials.items(), contents, strict=True):
-                (self._run / kind).mkdir(parents=True, exist_ok=True)
-                with open(partial, "wb") as file:
-                    file.write(content)
-                    file.flush()
-                    os.fsync(file.fileno())
-            for kind, partial in partials.items():
-                partial.rename(self._run / kind / name)
-        finally:
-            for partial in partials.values():
-                partial.unlink(missing_ok=True)
+        with whole_files(self._run) as staged:
+            if not _number_of(self._run):
+                (staged / NUMBER).write_text(f"{1 + max(map(_number_of, self._runs()))}\n")
+            for kind, content in zip(KINDS, contents, strict=True):
+                (staged / kind).mkdir()
+                (staged / kind / name).write_bytes(content)
         self._segments.append((self._run, name, size_bytes))
         self._used_bytes += size_bytes
 
@@ -58,8 +54,9 @@ class Archive:
             self._segments.popleft()
             self._used_bytes -= freed_bytes
             if not self._segments or self._segments[0][0] != run:
-                for partial in run.glob("*.partial"):
-                    partial.unlink()
+                remove_leftovers(run)
+                for file in (run / NUMBER, *run.glob("*.partial")):  # as version 0.1 named its leftovers
+                    file.unlink(missing_ok=True)
                 for folder in (*(run / kind for kind in KINDS), run):
                     with suppress(OSError):  # it holds something of the user's
                         folder.rmdir()
@@ -69,10 +66,8 @@ class Archive:
 
     def _scan(self) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
-        runs = [run for run in self._folder.iterdir() if _RUN.fullmatch(run.name)]
         self._segments.clear()
-        # This run is the newest even where the clock says otherwise, as on a board with no battery.
-        for run in sorted(runs, key=lambda run: (run == self._run, run.name)):
+        for run in sorted(self._runs(), key=lambda run: (run == self._run, _number_of(run), run.name)):
             sizes: dict[str, int] = {}
             for kind in KINDS:
                 for path in (run / kind).glob("*.h5"):
@@ -81,3 +76,14 @@ class Archive:
             self._segments.extend((run, name, sizes[name]) for name in sorted(sizes))
         self._used_bytes = sum(size_bytes for _, _, size_bytes in self._segments)
         self._scanned_s = time.monotonic()
+
+    def _runs(self) -> list[Path]:
+        return [run for run in self._folder.iterdir() if _RUN.fullmatch(run.name)]
+
+
+def _number_of(run: Path) -> int:
+    """Runs with none are older than all that have one."""
+    try:
+        return int((run / NUMBER).read_text())
+    except (OSError, ValueError):
+        return 0

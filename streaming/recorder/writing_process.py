@@ -5,8 +5,9 @@ become a file in memory, and reach the disk in one piece.
 """
 
 import io
-import signal
+import queue
 import sys
+import threading
 import time
 from collections import deque
 from contextlib import suppress
@@ -15,8 +16,7 @@ from multiprocessing.connection import Connection
 from ...edge.recording import RecordingWriter
 from ...edge.result_file import ResultWriter
 from ..daemon.config import RecordingConfig
-from ..wire.status import RecorderStatus
-from .feeder import Entry
+from .feeder import Account, Entry
 from .folder import Archive
 
 SEGMENT_S = 0.5
@@ -57,19 +57,41 @@ class Archiver:
         self._segment_bytes = min(MAX_SEGMENT_BYTES, quota_bytes // 8)
         self._gathered: list[Entry] = []
         self._gathered_bytes, self._due_s = 0, 0.0
-        self._status = RecorderStatus(folder=str(config.folder / run_name))
+        self._inbox: queue.SimpleQueue[Entry | None] = queue.SimpleQueue()
+        self._taken = self._taken_bytes = self._wanted = self._recorded = self._lost = 0
+        self._error: str | None = None
+        self._is_ending = False
 
     def run(self) -> None:
-        with suppress(EOFError, OSError):  # the daemon was killed
-            while True:
-                if self._pipe.poll(max(self._due_s - time.monotonic(), 0) if self._gathered else None):
-                    if (entry := self._pipe.recv()) is None:
-                        break
-                    for kept in self._ring.admit(entry) if self._ring else [entry]:
-                        self._gather(kept)
-                if time.monotonic() >= self._due_s:
-                    self._save()
+        threading.Thread(target=self._receive, daemon=True).start()
+        while True:
+            with suppress(queue.Empty):
+                wait_s = max(self._due_s - time.monotonic(), 0) if self._gathered else None
+                if (entry := self._inbox.get(timeout=wait_s)) is None:
+                    break
+                self._taken += 1
+                self._taken_bytes += entry.size_bytes
+                wanted = self._ring.admit(entry) if self._ring else [entry]
+                self._wanted += len(wanted)
+                for each in wanted:
+                    self._gather(each)
+            if time.monotonic() >= self._due_s:
+                self._save()
+            self._report()
         self._save()
+
+    def _receive(self) -> None:
+        """The backlog waits here and not in the daemon, so that the daemon can end while the disk stalls."""
+        with suppress(EOFError, OSError):  # the daemon was killed
+            while entry := self._pipe.recv():
+                self._inbox.put(entry)
+        self._is_ending = True
+        self._inbox.put(None)
+
+    def _report(self) -> None:
+        unwanted = self._taken - self._wanted
+        with suppress(OSError):
+            self._pipe.send(Account(self._recorded, self._lost, unwanted, self._taken_bytes, self._error))
 
     def _gather(self, entry: Entry) -> None:
         if self._gathered and self._gathered[0].message.result.bundle != entry.message.result.bundle:
@@ -92,18 +114,15 @@ class Archiver:
                 result_writer.write(entry.message.result, latency_ms=entry.message.latency_ms)
         try:
             self._archive.save(entries[0].message.sequence, (rf.getbuffer(), results.getbuffer()))
-            change = {"recorded": self._status.recorded + len(entries), "error": None}
+            self._recorded, self._error = self._recorded + len(entries), None
         except OSError as error:
-            change = {"lost": self._status.lost + len(entries), "error": f"cannot record: {error.strerror}."}
-        self._status = self._status.model_copy(update=change)
-        with suppress(OSError):
-            self._pipe.send(self._status)
+            self._lost, self._error = self._lost + len(entries), f"cannot record: {error.strerror}."
+            if self._is_ending:  # No status will tell of it.
+                print(f"ERROR {self._error} {len(entries)} frames are lost.", file=sys.stderr)
+        self._report()
 
 
 def main() -> None:
-    # These reach the whole process group; we end when the daemon has handed over its last frame.
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, signal.SIG_IGN)
     pipe = Connection(int(sys.argv[1]))
     Archiver(pipe, *pipe.recv()).run()
 

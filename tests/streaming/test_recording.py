@@ -1,8 +1,11 @@
+import os
+import re
 import resource
 import shutil
 import signal
 import time
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,7 +19,7 @@ from sonoedge.streaming import ResultMessage
 from sonoedge.streaming.daemon.config import RecordingConfig
 from sonoedge.streaming.daemon.mailbox import Arrival
 from sonoedge.streaming.recorder import feeder as recorder
-from sonoedge.streaming.recorder.folder import Archive
+from sonoedge.streaming.recorder.folder import NUMBER, Archive
 
 RECORD = "recording.folder = 'recordings'"
 OLD_RUN, RUN = (f"{time}-{'a' * 32}" for time in ("20300101T000000Z", "19700101T000000Z"))
@@ -72,9 +75,15 @@ def test_a_full_disk_or_a_dead_recorder_never_stops_the_stream(rig, start, bundl
     archiver.rlimit(resource.RLIMIT_FSIZE, unlimited)
     service.serve(frame(1))
     assert service.status(lambda status: status.recording.recorded).problems == ()
+    archiver.suspend()
+    for index in range(100, 105):
+        service.serve(frame(index))
     archiver.kill()
     service.serve(frame(2))
-    service.status(lambda status: "recording stopped" in str(status.problems))
+    status = service.status(
+        lambda status: status.results == 8 and "recording stopped" in str(status.problems)
+    )
+    assert (status.recording.recorded, status.recording.lost) == (1, 7)
 
     assert service.reload()
     service.serve(frame(3))
@@ -95,6 +104,7 @@ def test_the_ring_saves_the_frames_around_those_not_trusted(rig, frame):
         add(ring, frame(index), {1: "rejected", 10: "uncertain", 13: "uncertain"}.get(index, "trusted"))
     ring.close()
     rig.until(lambda: not ring.alive)
+    assert (ring.status().recorded, ring.status().lost) == (12, 0)
     with open_recording(rig.folder / RUN / "rf") as recording:
         assert [recorded.frame.frame_id for recorded in recording] == [0, 1, 2, 3, *range(8, 16)]
 
@@ -132,3 +142,50 @@ def test_the_quota_deletes_the_oldest_of_our_files_and_no_others(tmp_path, monke
     with pytest.raises(OSError, match="disk is full"):
         Archive(tmp_path, RUN, 10**6).save(5, contents)
     assert all(path.exists() for path in kept)
+
+
+def test_the_quota_deletes_the_earlier_run_whatever_the_clock_said(tmp_path):
+    contents = (memoryview(bytes(600)), memoryview(bytes(400)))
+    later = RUN.replace("a", "b")
+    for run in (OLD_RUN, RUN, later):
+        Archive(tmp_path, run, 2500).save(0, contents)
+    assert {run.name for run in tmp_path.iterdir()} == {RUN, later}
+
+
+def test_a_folder_serves_one_daemon_and_a_stop_leaves_a_stalled_disks_frames_to_be_saved(
+    rig, start, bundles, frame
+):
+    service = start(RECORD).connect().start_scanner()
+    service.configure(bundles / "first", f"{RECORD}\nrecording.quota_gb = 5.0")
+    assert service.reload()
+    second = rig.run("serve", "--config", service.config, "--results", rig.endpoint())
+    assert second.returncode == 2 and "another daemon records in" in second.stderr
+
+    # The process reads this file as it saves, and a pipe in its place holds it there as a disk would.
+    run = Path(service.status().recording.folder)
+    run.mkdir()
+    os.mkfifo(run / NUMBER)
+    for index in range(21):
+        service.serve(frame(index))
+        time.sleep(0.03)
+    os.killpg(service.process.pid, signal.SIGTERM)
+    assert service.process.wait(rig.patience_s) == 0
+    assert "WARNING recording: 0 frames saved, 0 lost, 21 left" in service.log
+    with (run / NUMBER).open("w") as stall:
+        (run / NUMBER).unlink()
+        stall.write("1")
+    rig.until(lambda: any(run.glob("rf/*.h5")) and len(open_recording(run / "rf")) == 21)
+
+
+def test_frames_that_a_stop_strands_are_an_error(rig, start, frame):
+    service = start(RECORD).connect().start_scanner()
+    (archiver,) = psutil.Process(service.process.pid).children()
+    archiver.suspend()
+    for index in range(21):
+        service.serve(frame(index))
+    service.process.terminate()
+    assert service.process.wait(rig.patience_s) == 1
+    stranded = int(re.search(r"error: (\d+) frames were not recorded", service.log)[1])
+    archiver.resume()
+    rig.until(lambda: not archiver.is_running() or archiver.status() == psutil.STATUS_ZOMBIE)
+    assert sum(len(open_recording(rf)) for rf in rig.folder.glob("recordings/*/rf")) == 21 - stranded
