@@ -8,6 +8,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from ..edge.errors import InputError
+from ..edge.outputs import whole
 
 VERSION = 1
 LOCK = ".lock"
@@ -25,15 +26,6 @@ def alone_in(folder: Path) -> Iterator[None]:
         ) from None
     with held:
         yield
-
-
-@contextmanager
-def whole(path: Path) -> Iterator[Path]:
-    """A path to write to, which becomes `path` only when the block ends well."""
-    partial = path.with_suffix(".partial")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    yield partial
-    partial.replace(path)
 
 
 def kept(path: Path, make: Callable[[], Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:

@@ -4,18 +4,19 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from safetensors.torch import save_file
+from safetensors.torch import save
 
-from ..edge.bundle import Bundle, sha256
+from ..edge.bundle import MANIFEST, Bundle, sha256
 from ..edge.errors import CheckFailed, InputError
 from ..edge.front_ends.spec import FrontEndSpec
+from ..edge.outputs import remove_leftovers, write_whole
 from ..edge.readers import Recording, open_recording
 from ..edge.schema import Schema
 from ..export import export_bundle
 from .dataset import Dataset
 from .evaluation import SUMMARY_HEADER, score
 from .examples import Examples, write_examples
-from .kept import LOCK, alone_in, whole
+from .kept import LOCK, alone_in
 from .network import DualBranchUNet
 from .recipe import Recipe
 from .start import WEIGHTS, load_start, mask_guesser
@@ -24,6 +25,7 @@ from .team import join_team
 from .trainer import fit
 
 _RECORD, _SCENES, _EXAMPLES = "run.json", "scenes.h5", "examples.npy"
+_CHECKPOINT, _BUNDLE = "checkpoint.pt", "bundle"
 
 
 class _Run(Schema):
@@ -63,6 +65,7 @@ def train(
         team.share(recipe.batch)
         data = None
         if team.leads:
+            remove_leftovers(out)
             held = {path.name for path in out.glob("*")}
             if _RECORD not in held and held - {_SCENES, LOCK}:
                 raise InputError(f"{out} is not empty and holds no training run. Choose another --out.")
@@ -74,12 +77,15 @@ def train(
         if team.leads and not examples.has_masks:
             report("note: no frame has a mask, so this bundle's masks will mean nothing. See --target-masks.")
         before = load_start(start, recipe, examples.spec) if start else None
-        network = fit(recipe, examples, out / "checkpoint.pt", before and before.state_dict(), team)
+        if (out / WEIGHTS).exists():
+            network = load_start(out / WEIGHTS, recipe, examples.spec)
+        else:
+            network = fit(recipe, examples, out / _CHECKPOINT, before and before.state_dict(), team)
+            if team.leads:
+                write_whole(out / WEIGHTS, save(network.state_dict()))
         if data is None:
             return None
-        with whole(out / WEIGHTS) as partial:
-            save_file(network.state_dict(), partial)
-        bundles = {"": _export(network, out / "bundle", recipe, data, name)}
+        bundles = {"": _export(network, out / _BUNDLE, recipe, data, name)}
         if before and data.count > len(examples):
             bundles[", before"] = _export(before, out / "bundle-before", recipe, data, name)
         rows = [
@@ -95,7 +101,8 @@ def train(
 
 def _prepare(recipe: Recipe, out: Path, recordings: Sequence[Recording], start: Path | None) -> Dataset:
     names = tuple(str(recording.path.resolve()) for recording in recordings)
-    began = _Run.read(out) if (out / _EXAMPLES).exists() else None
+    has_begun = any((out / name).exists() for name in (_EXAMPLES, _CHECKPOINT, WEIGHTS, _BUNDLE))
+    began = _Run.read(out) if has_begun else None
     other = InputError(f"{out} holds a run with another recipe, start or data. Choose another --out.")
     if began and (began.recipe, began.recordings) != (recipe, names):
         raise other
@@ -109,16 +116,19 @@ def _prepare(recipe: Recipe, out: Path, recordings: Sequence[Recording], start: 
         start_digest=sha256(start.read_bytes()) if start else None,
     )
     if began is None:
-        guess_mask = mask_guesser(load_start(start, recipe, data.spec), data.spec) if start else None
-        (out / _RECORD).write_text(run.model_dump_json(indent=1), encoding="utf-8")
-        rows = data.rows["training"]
-        write_examples(out / _EXAMPLES, data.frames(rows), len(rows), data.spec, guess_mask)
+        write_whole(out / _RECORD, run.model_dump_json(indent=1).encode())
     elif began != run:
         raise other
+    if not (out / _EXAMPLES).exists():
+        guess_mask = mask_guesser(load_start(start, recipe, data.spec), data.spec) if start else None
+        rows = data.rows["training"]
+        write_examples(out / _EXAMPLES, data.frames(rows), len(rows), data.spec, guess_mask)
     return data
 
 
 def _export(network: DualBranchUNet, out: Path, recipe: Recipe, data: Dataset, name: str | None) -> Bundle:
+    if (out / MANIFEST).exists():  # It may have been calibrated since.
+        return Bundle.load(out)
     settings = {"name": name, "examples": [data.first.frame], "passes": recipe.passes}
     try:
         return export_bundle(network, out, data.spec, **settings)

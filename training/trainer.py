@@ -1,6 +1,7 @@
 """The training loop. Step i follows from (seed, i), so a resumed run ends where an unbroken one would."""
 
 import time
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,9 @@ from torch.backends.cpu import get_cpu_capability
 from ..edge.errors import CheckFailed, InputError
 from ..edge.front_ends.plan import input_shape
 from ..edge.front_ends.spec import FrontEndSpec
+from ..edge.outputs import write_whole
 from ..edge.progress import Progress
 from .examples import Examples
-from .kept import whole
 from .losses import branch_losses, passes_needed
 from .network import DropoutRates, DualBranchUNet, FocusedUNet, thesis_network
 from .optimiser import OPTIMISERS
@@ -132,8 +133,9 @@ def fit(
 
         if team.leads and ((now_s := time.monotonic()) >= next_save_s or step + 1 == steps):
             state = {"model_state_dict": network.state_dict(), "optimiser": optimiser.state_dict()}
-            with whole(checkpoint) as partial:
-                torch.save({"version": CHECKPOINT_VERSION, "step": step + 1, **state}, partial)
+            # Through memory, because PyTorch does not say why a write failed.
+            torch.save({"version": CHECKPOINT_VERSION, "step": step + 1, **state}, content := BytesIO())
+            write_whole(checkpoint, content.getvalue())
             next_save_s = now_s + max(
                 _CHECKPOINT_EVERY_S, (time.monotonic() - now_s) / _CHECKPOINT_COST_SHARE
             )

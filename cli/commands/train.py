@@ -61,5 +61,7 @@ def command(
         name=Path(recipe_name).stem,
         report=click.echo,
     )
-    if bundle:
+    if bundle and bundle.calibration:
+        click.echo(f"This run had finished. {bundle.path} keeps its calibration.")
+    elif bundle:
         click.echo(f"Wrote {bundle.path}. `sonoedge calibrate` gives it error bounds.")

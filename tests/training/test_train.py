@@ -82,6 +82,24 @@ def test_a_killed_run_ends_where_an_unbroken_one_does(run, spawn, tmp_path, sett
     torch.testing.assert_close(weights(checkpoint.parent), weights(tmp_path / "unbroken"), rtol=0, atol=0)
 
 
+def test_a_finished_run_keeps_its_bundle_and_calibration(run, tmp_path):
+    out = tmp_path / "run"
+    command = ("train", "--recipe", recipe(tmp_path), "--out", out)
+    run(*command)
+    bundle = Bundle.load(out / "bundle")
+    calibration = Bundle.load().calibration.model_copy(update={"fingerprint": bundle.fingerprint})
+    bundle.save_calibration(calibration, bundle.path)
+    for name in ("checkpoint.pt", "examples.npy"):  # as one does to win room
+        (out / name).unlink()
+    before = {path: path.read_bytes() for path in (out / "weights.safetensors", *bundle.path.iterdir())}
+    assert "keeps its calibration" in run(*command)
+    assert {path: path.read_bytes() for path in before} == before
+    (out / "examples.npy").unlink()
+    recipe(tmp_path, steps=4)
+    with pytest.raises(InputError, match="another recipe"):
+        run(*command)
+
+
 def test_it_learns_from_targets_and_reports_on_frames_held_out(run, rows_of, files, tmp_path):
     small = recipe(tmp_path, "", steps=60, learning_rate=0.02, split=[0.6, 0.0, 0.4], network="thesis")
     command = ("train", files / "straight.npy", *STRAIGHT, "--recipe", small, "--out", tmp_path / "run")

@@ -1,9 +1,12 @@
 """What a study leaves behind: report.md, with its tables and plots."""
 
 from collections.abc import Iterable, Sequence
+from io import BytesIO
 from pathlib import Path
 
 from matplotlib.figure import Figure
+
+from ...edge.outputs import whole_files
 
 REPORT = "report.md"
 
@@ -27,6 +30,7 @@ class Report:
     def __init__(self, folder: Path, title: str, scale: str) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._folder, self._parts = folder, [f"# {title}", scale]
+        self._plots: dict[str, bytes] = {}
         # A plot travels without its report, so each one states the scale too.
         self._stamp = scale.split(". ")[0].replace("*", "")
 
@@ -38,8 +42,13 @@ class Report:
 
     def figure(self, name: str, figure: Figure) -> None:
         figure.supxlabel(self._stamp, fontsize="small", color="0.4")
-        figure.savefig(self._folder / f"{name}.png", dpi=110)
+        figure.savefig(png := BytesIO(), format="png", dpi=110)
+        self._plots[f"{name}.png"] = png.getvalue()
         self._parts.append(f"![{name}]({name}.png)")
 
     def write(self) -> None:
-        (self._folder / REPORT).write_text("\n\n".join(self._parts) + "\n", encoding="utf-8")
+        """Until now, an earlier report in the folder has kept its own plots."""
+        with whole_files(self._folder) as folder:
+            for name, png in self._plots.items():
+                (folder / name).write_bytes(png)
+            (folder / REPORT).write_text("\n\n".join(self._parts) + "\n", encoding="utf-8")
