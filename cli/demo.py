@@ -12,6 +12,7 @@ import numpy as np
 
 from ..edge.acquisition import RecordedFrame
 from ..edge.display.pictures import side_by_side
+from ..edge.outputs import check_outputs, whole
 from ..edge.progress import Progress
 from ..edge.recording import RecordingWriter
 from ..simulation.scanner import simulated_clip
@@ -22,16 +23,17 @@ from ..streaming.wire.codec import ResultMessage
 _POLL_S = 0.2
 
 
-def run_demo(frames: int, fps: float, out: Path, daemon_flags: list[str], view: bool) -> None:
+def run_demo(frames: int, fps: float, out: Path, bundle: Path, backend: str, view: bool) -> None:
     out.mkdir(parents=True, exist_ok=True)
     scan, picture = out / "demo-scan.h5", out / "demo.png"
+    check_outputs([scan, picture], overwrite=True, inputs=[bundle])
+    daemon_flags = ("--bundle", str(bundle), "--backend", backend)
     frames_at, results_at = free_endpoints()
     with ExitStack() as stack:
         daemon = stack.enter_context(
             sonoedge_process("serve", "--frames", frames_at, "--results", results_at, *daemon_flags)
         )
-        scan.unlink(missing_ok=True)
-        with RecordingWriter(scan) as writer:
+        with whole(scan) as partial, RecordingWriter(partial) as writer:
             for frame in Progress(
                 simulated_clip(frames), "simulating", frames, unit="frame", leave=False, disable=None
             ):
@@ -47,7 +49,8 @@ def run_demo(frames: int, fps: float, out: Path, daemon_flags: list[str], view: 
         )
         with sonoedge_process(*play, quiet=True) as scanner:
             last = _summarise(_results(subscriber, frames, daemon, scanner), frames, fps)
-        side_by_side(last.result).save(picture)
+        with whole(picture) as partial:
+            side_by_side(last.result).save(partial)
         click.echo(f"picture    {picture}\nrecording  {scan}")
         if viewer:
             require_running(viewer)

@@ -7,7 +7,9 @@ from importlib import import_module
 import click
 
 from ..edge.errors import SonoedgeError
+from ..edge.signals import unwind_on_signals
 from . import commands
+from .options import with_notes
 
 _EXTRA_OF_MODULE = {
     "torch": "export",
@@ -38,10 +40,11 @@ def sonoedge() -> None:
 
 
 def main() -> None:
+    unwind_on_signals()
     try:
         sonoedge(prog_name="sonoedge")
     except (SonoedgeError, OSError) as error:
-        click.echo(f"error: {error}", err=True)
+        click.echo(with_notes(f"error: {error}", error), err=True)
         sys.exit(error.exit_code if isinstance(error, SonoedgeError) else 2)
     except ModuleNotFoundError as error:
         if (extra := _EXTRA_OF_MODULE.get(str(error.name))) is None:

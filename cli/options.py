@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 
 from ..edge.choices import BackendName
-from ..edge.errors import InputError
 
 if TYPE_CHECKING:
     from ..edge.readers import Recording
@@ -103,17 +102,17 @@ overwrite_option = click.option("--overwrite", is_flag=True, help="Replace outpu
 
 
 def check_outputs(outputs: list[Path | None], *, overwrite: bool, inputs: list[Path | None]) -> None:
-    """Refuse, before any work is done, an output that cannot be written or would destroy something."""
-    taken = [path for path in inputs if path]
-    for path in filter(None, outputs):
-        if any(
-            path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other))
-            for other in taken
-        ):
-            raise InputError(f"{path} is also an input or another output. Choose another name.")
-        is_empty_folder = path.is_dir() and not any(path.iterdir())
-        if path.exists() and not is_empty_folder and not overwrite:
-            raise InputError(f"{path} exists. Choose another name, or pass --overwrite.")
-        if not path.parent.is_dir():
-            raise InputError(f"{path} cannot be written: there is no folder {path.parent}.")
-        taken.append(path)
+    """`edge.outputs.check_outputs`, with the running command's settings file and targets among the inputs."""
+    from ..edge.outputs import check_outputs
+
+    context = click.get_current_context(silent=True)
+    given = context.params if context else {}
+    named = [given.get("settings_file")]
+    for where in filter(None, (given.get("targets"), given.get("target_masks"))):
+        named += [Path(name) for name in (where, where.rpartition(":")[0]) if name]
+    check_outputs(outputs, overwrite=overwrite, inputs=[*inputs, *named])
+
+
+def with_notes(text: str, error: BaseException) -> str:
+    """One line, with what was noted on the error's way up, such as where the finished work is."""
+    return " ".join([text, *getattr(error, "__notes__", ())])

@@ -1,13 +1,18 @@
 """Runs a recording through the reconstructor that the daemon uses."""
 
+import shutil
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
 from .acquisition import RecordedFrame
+from .errors import InputError
+from .outputs import free_name, put_in_place
 from .reconstructor import Reconstructor
 from .recording import with_previous
 from .result import Result
@@ -54,6 +59,35 @@ class Summary:
             f"latency   median {np.median(self.latencies_ms):.1f} ms, longest {max(self.latencies_ms):.1f} ms"
         )
         return "\n".join(lines)
+
+
+@contextmanager
+def saving(path: Path, about: Mapping[str, str], image_shape: tuple[int, ...]) -> Iterator[ResultWriter]:
+    """A writer for `path`. An old file there stays until the block has ended well.
+
+    If it does not, the exception gets a note that says where the finished frames are.
+    """
+    working = free_name(path, "unfinished") if path.exists() else path
+    writer = ResultWriter(working, about=about, image_shape=image_shape)
+    try:
+        try:
+            with writer:
+                if working != path:
+                    with suppress(OSError):  # not every disk has modes
+                        shutil.copymode(path, working)
+                yield writer
+            if working != path:
+                put_in_place(working, path)
+        except OSError as error:
+            raise InputError(f"{path} cannot be written: {error.strerror or error}.") from None
+    except BaseException as error:
+        if not len(writer):
+            working.unlink(missing_ok=True)
+        elif working.exists():
+            error.add_note(f"{working} holds the {len(writer)} finished frames.")
+            if working != path:
+                error.add_note(f"{path} is unchanged.")
+        raise
 
 
 def replay(

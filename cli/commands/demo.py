@@ -24,4 +24,4 @@ def command(frames: int, fps: float, out: Path, view: bool, bundle: Path | None,
 
     if view:
         import_module("aiohttp")
-    run_demo(frames, fps, out, ["--bundle", str(Bundle.load(bundle).path), "--backend", backend], view)
+    run_demo(frames, fps, out, Bundle.load(bundle).path, backend, view)

@@ -30,6 +30,7 @@ def command(
     """Print what is understood of a recording, or of a folder of them."""
     check_outputs([preview], overwrite=overwrite, inputs=[file])
     with open_file(file, targets=targets, target_masks=target_masks) as recording:
+        check_outputs([preview], overwrite=overwrite, inputs=[*recording.paths])
         first = next(iter(recording))
         for name, text in _facts(recording, first):
             click.echo(f"{name:<27}{text}")
@@ -75,6 +76,7 @@ def _facts(recording: "Recording", first: "RecordedFrame") -> list[tuple[str, st
 def _save_preview(recorded: "RecordedFrame", path: Path) -> None:
     from ...edge.display.pictures import TITLES, bmode_panel, in_a_row
     from ...edge.front_ends.reference import compound, das_image
+    from ...edge.outputs import whole
 
     das, x_m, z_m = das_image(recorded.frame)
     images = {TITLES["das"]: das}
@@ -82,4 +84,6 @@ def _save_preview(recorded: "RecordedFrame", path: Path) -> None:
         images[f"{len(recorded.angles)} angles, compounded"] = compound(recorded.angles)
     if recorded.target is not None:
         images["Target"] = recorded.target
-    in_a_row([bmode_panel(image, x_m, z_m, title) for title, image in images.items()]).save(path, "PNG")
+    sheet = in_a_row([bmode_panel(image, x_m, z_m, title) for title, image in images.items()])
+    with whole(path) as partial:
+        sheet.save(partial, "PNG")

@@ -1,7 +1,6 @@
-import signal
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import ExitStack, nullcontext
 from importlib import import_module
 from itertools import takewhile
 from pathlib import Path
@@ -12,7 +11,14 @@ import click
 
 from ...edge.choices import BackendName, MaskMode
 from ...edge.errors import InputError
-from ..options import bundle_options, check_outputs, overwrite_option, recording_options, target_options
+from ..options import (
+    bundle_options,
+    check_outputs,
+    overwrite_option,
+    recording_options,
+    target_options,
+    with_notes,
+)
 
 if TYPE_CHECKING:
     from ...edge.readers import Recording
@@ -67,11 +73,16 @@ def command(
 ) -> None:
     """Reconstruct a recording, or a folder of them, as the daemon would."""
     from ...edge.bundle import Bundle
+    from ...edge.outputs import whole
     from ...edge.result_file import read_results
 
     # Whatever can be refused is refused before the long part.
     outputs = [out, report, png, gif, dicom]
     check_outputs(outputs, overwrite=overwrite, inputs=[file, against])
+    if png and png.exists() and png.is_dir() == (png.suffix.lower() == ".png"):
+        raise InputError(
+            f"{png} is in the way: --png takes a file that ends in .png, or a folder that does not."
+        )
     for wanted, module in ((report, "...calibration.report"), (dicom, "...edge.display.dicom")):
         if wanted:
             import_module(module, __package__)
@@ -90,7 +101,7 @@ def command(
                 all_angles=report is not None,
             )
         )
-        check_outputs(outputs, overwrite=overwrite, inputs=[*recording.paths])
+        check_outputs(outputs, overwrite=overwrite, inputs=[*recording.paths, loaded.path])
         results = out
         if results is None and (against or any(outputs)):
             results = Path(stack.enter_context(TemporaryDirectory(prefix="sonoedge-"))) / "results.h5"
@@ -107,7 +118,8 @@ def command(
         if report:
             from ...calibration.report import write_report
 
-            write_report(results, report, loaded, recording if summary.has_references else None)
+            with whole(report) as partial:
+                write_report(results, partial, loaded, recording if summary.has_references else None)
         if png or gif or dicom:
             _write_pictures(results, png, gif, dicom, fps)
         for path in filter(None, outputs):
@@ -122,49 +134,30 @@ def _replay(
     recording: "Recording", reconstructor: "Reconstructor", results: Path | None, is_kept: bool
 ) -> "Summary":
     from ...edge.progress import Progress
-    from ...edge.replay import replay
-    from ...edge.result_file import ResultWriter
+    from ...edge.replay import replay, saving
+    from ...edge.signals import held_signals
 
-    if results:
-        results.unlink(missing_ok=True)
     about = {
         "recording": click.format_filename(recording.path.resolve().name),
         "notes": click.format_filename("\n".join(recording.notes)),
     }
-    with (
-        _deferred_signals() as signals,
-        ResultWriter(results, about=about) if results else nullcontext() as writer,
-    ):
-
-        def kept() -> str:
-            return (
-                f" {results} holds the {len(writer)} finished frames."
-                if is_kept and writer is not None
-                else ""
-            )
-
-        try:
-            with Progress(recording, unit="frame", leave=False, disable=None) as frames:
-                summary = replay(takewhile(lambda _: not signals, frames), reconstructor, writer)
-        except InputError as error:
-            raise InputError(f"{error}{kept()}") from None
-        if signals:
-            click.echo(f"Interrupted.{kept()}", err=True)
-            sys.exit(128 + signals[0])
-    return summary
-
-
-@contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Collects Ctrl-C and SIGTERM, so that the replay ends between frames and not inside a write."""
-    received: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM)
-    earlier = [signal.signal(number, lambda number, _: received.append(number)) for number in numbers]
+    image_shape = reconstructor.bundle.manifest.front_end.image_shape
     try:
-        yield received
-    finally:
-        for number, handler in zip(numbers, earlier, strict=True):
-            signal.signal(number, handler)
+        with (
+            held_signals() as signals,
+            saving(results, about, image_shape) if results else nullcontext() as writer,
+            Progress(recording, unit="frame", leave=False, disable=None) as frames,
+        ):
+            summary = replay(takewhile(lambda _: not signals, frames), reconstructor, writer)
+            if signals:
+                sys.exit(128 + signals[0])
+    except BaseException as error:
+        if not is_kept:
+            error.__notes__ = []  # they name a temporary file, which is about to go
+        if isinstance(error, SystemExit):
+            click.echo(with_notes("Interrupted.", error), err=True)
+        raise
+    return summary
 
 
 def _write_pictures(

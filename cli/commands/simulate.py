@@ -5,6 +5,7 @@ from typing import get_args
 import click
 
 from ...edge.choices import SceneKind
+from ..options import check_outputs
 
 
 @click.command()
@@ -28,5 +29,7 @@ def command(out: Path, kind: SceneKind, count: int, seed: int, threads: int) -> 
     """
     from ...simulation.dataset import write_scenes
 
+    out.parent.mkdir(parents=True, exist_ok=True)
+    check_outputs([out], overwrite=True, inputs=[])
     write_scenes(out, kind, count, seed, threads)
     click.echo(f"{out} holds at least {count} {kind} scenes.")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..options import recording_options
+from ..options import check_outputs, recording_options
 
 if TYPE_CHECKING:
     from ...edge.readers import Recording
@@ -81,6 +81,7 @@ def command(
     with ExitStack() as stack:
         opened = [stack.enter_context(open_file(path, all_angles=False)) for path in recordings]
         stack.enter_context(alone_in(out))
+        check_outputs([folder], overwrite=True, inputs=[*recordings])
         if name == "sure":
             folder.mkdir(exist_ok=True)
             module.run(scale, folder, opened)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import GifImagePlugin, Image, ImageOps
 
+from ..outputs import whole, whole_files
 from ..result_file import ResultFile
 from .pictures import side_by_side, uncertainty_scale
 
@@ -32,20 +33,19 @@ def sheets(results: ResultFile) -> Iterator[Image.Image]:
 def write_png(results: ResultFile, path: Path) -> None:
     """The first frame if `path` ends in .png; otherwise a folder of all, numbered by their row."""
     if path.suffix.lower() == ".png":
-        next(sheets(results)).save(path)
+        with whole(path) as partial:
+            next(sheets(results)).save(partial)
         return
-    path.mkdir(exist_ok=True)
-    for earlier in path.glob("frame_" + "[0-9]" * 6 + ".png"):
-        earlier.unlink()
-    for index, sheet in enumerate(sheets(results)):
-        sheet.save(path / f"frame_{index:06d}.png", compress_level=2)
+    with whole_files(path, replacing="frame_" + "[0-9]" * 6 + ".png") as folder:
+        for index, sheet in enumerate(sheets(results)):
+            sheet.save(folder / f"frame_{index:06d}.png", compress_level=2)
 
 
 def write_gif(results: ResultFile, path: Path, frame_ms: float) -> None:
     # Pillow's `save_all` would keep every frame in memory.
     delay_ms = min(max(round(frame_ms, -1), _SHORTEST_GIF_DELAY_MS), 60_000)
     size = None
-    with path.open("wb") as file:
+    with whole(path) as partial, partial.open("wb") as file:
         for sheet in sheets(results):
             fitted = ImageOps.pad(sheet, size) if size and sheet.size != size else sheet
             indexed = fitted.quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)

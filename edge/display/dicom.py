@@ -12,6 +12,7 @@ from pydicom.tag import Tag
 from pydicom.valuerep import DSfloat
 
 from ..errors import InputError
+from ..outputs import whole
 from ..result_file import ResultFile
 from .pictures import grey
 
@@ -40,7 +41,7 @@ def write_dicom(results: ResultFile, path: Path, frame_ms: float) -> None:
 
     cine = _describe(results, frame_ms)
     _calibrate(cine, size, corner_m, pixel_m)
-    with TemporaryFile(dir=path.parent) as pixels:
+    with whole(path) as partial, TemporaryFile(dir=partial.parent) as pixels:
         for row in results:
             canvas, result = Image.new("L", size), row.result
             if result.x_m and result.z_m:
@@ -51,7 +52,7 @@ def write_dicom(results: ResultFile, path: Path, frame_ms: float) -> None:
         pixels.write(bytes(pixels.tell() % 2))
         pixels.seek(0)
         cine.add_new("PixelData", "OB", pixels)
-        cine.save_as(path, enforce_file_format=True)
+        cine.save_as(partial, enforce_file_format=True)
 
 
 def _describe(results: ResultFile, frame_ms: float) -> Dataset:

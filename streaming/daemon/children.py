@@ -1,6 +1,5 @@
 """Our own commands as child processes, for the demo and the benchmark."""
 
-import signal
 import socket
 import subprocess
 import sys
@@ -8,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ...edge.errors import CheckFailed
+from ...edge.signals import unwind_on_signals
 
 
 def free_endpoints() -> list[str]:
@@ -18,8 +18,7 @@ def free_endpoints() -> list[str]:
 
 @contextmanager
 def sonoedge_process(*arguments: str, quiet: bool = False) -> Iterator["subprocess.Popen[bytes]"]:
-    # By default SIGTERM would skip the `finally`, and leave the child running.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    unwind_on_signals()
     output = subprocess.DEVNULL if quiet else None
     with subprocess.Popen(
         [sys.executable, "-m", "sonoedge.cli", *arguments], stdout=output, stderr=output

@@ -9,6 +9,7 @@ from pathlib import Path
 import zmq
 
 from ...edge.errors import InputError
+from ...edge.outputs import whole_files
 
 
 @dataclass(frozen=True)
@@ -48,11 +49,11 @@ def create_keys(folder: Path, name: str) -> tuple[Path, Path]:
 
     public, secret = folder / f"{name}.key", folder / f"{name}.key_secret"
     for path in (public, secret):
-        if path.exists():
+        if os.path.lexists(path):
             raise InputError(f"{path} exists. Choose another name, or delete it first.")
-    folder.mkdir(parents=True, exist_ok=True)
-    os.close(os.open(secret, os.O_CREAT | os.O_EXCL, 0o600))
-    create_certificates(folder, name)
+    with whole_files(folder) as staged:
+        (staged / secret.name).touch(0o600)
+        create_certificates(staged, name)
     return public, secret
 
 

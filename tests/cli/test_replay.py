@@ -1,5 +1,8 @@
 """`replay` and `inspect`, as a user runs them."""
 
+import os
+import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,6 +16,7 @@ from PIL import Image
 
 from sonoedge.cli.main import sonoedge
 from sonoedge.edge import Acquisition, Frame, Reconstructor
+from sonoedge.edge.bundle import SHIPPED
 from sonoedge.edge.errors import CheckFailed, InputError
 from sonoedge.edge.result_file import read_results
 from sonoedge.simulation.scenes import simulate_like
@@ -99,11 +103,17 @@ def test_against_passes_a_rerun_and_fails_a_change(scan):
         (["--out", "absent/r.h5"], "no folder"),
         (["--out", "old.h5", "--overwrite", "--pitch-m", "0.3"], "Is it in mm"),
         (["--out", "new.h5", "--against", "old.h5"], "result file"),
+        (["--report", "s.toml", "--settings", "s.toml", "--overwrite"], "also an input"),
+        (["--png", ".", "--overwrite"], "holds the input"),
+        (["--png", "old.h5", "--overwrite"], "in the way"),
+        (["--out", "old.h5", "--overwrite", "--targets", "small.npy"], "must be"),
     ],
 )
 def test_a_refusal_leaves_every_file_as_it_was(scan, tmp_path, arguments, said):
     (tmp_path / "old.h5").write_text("precious")
     np.save("truth.npy", np.zeros((4, 256, 128), np.uint8))
+    np.save("small.npy", np.zeros((4, 8, 8), np.uint8))
+    (tmp_path / "s.toml").write_text("sound_speed_m_s = 1480")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     with pytest.raises(InputError, match=said):
         run("replay", *scan, *arguments)
@@ -131,6 +141,62 @@ def test_an_interrupted_replay_keeps_its_frames(scan, frames, tmp_path, ending):
         if ending == signal.SIGINT:
             assert process.returncode == 130
             assert f"holds the {len(rows)} finished frames" in errors
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["replay", "scan.npy", "--against", "in", "--out", "in/scan.npy"],
+        ["replay", "scan.npy", "--targets", "in", "--png", "in"],
+        ["replay", "scan.npy", "--target-masks", "in:mask", "--png", "in/new.png"],
+        ["replay", "scan.npy", "--bundle", "bundle", "--gif", "bundle/manifest.json"],
+        ["inspect", "in", "--preview", "in/scan.npy"],
+    ],
+)
+def test_no_output_goes_into_an_input_folder(scan, tmp_path, arguments):
+    (tmp_path / "in").mkdir()
+    shutil.copy("scan.npy", "in")
+    shutil.copytree(SHIPPED, "bundle")
+    with pytest.raises(InputError, match="input"):
+        run(*arguments, *scan[1:], "--overwrite")
+
+
+def test_a_failed_write_keeps_the_old_outputs_and_the_finished_frames(scan, tmp_path):
+    for name in ("r.h5", "r.html", "r.unfinished.h5"):
+        (tmp_path / name).write_text("precious")
+    arguments = ["replay", *scan, "--out", "r.h5", "--report", "r.html", "--overwrite"]
+    done = subprocess.run(
+        [sys.executable, "-m", "sonoedge.cli", *arguments],
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2_400_000,) * 2),
+    )
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (
+        2,
+        "error: r.h5 cannot be written: File too large. "
+        "r.unfinished-2.h5 holds the 2 finished frames. r.h5 is unchanged.",
+    )
+    assert {(tmp_path / name).read_text() for name in ("r.h5", "r.html", "r.unfinished.h5")} == {"precious"}
+
+    run("replay", *scan, "--out", "r.h5", "--overwrite")
+    with read_results("r.unfinished-2.h5") as kept, read_results("r.h5") as rows:
+        assert (len(kept), len(rows), len(os.listdir())) == (2, 4, 5)
+        np.testing.assert_array_equal(kept[1].result.image, rows[1].result.image)
+
+
+def test_sigterm_during_a_gif_leaves_no_pictures_behind(scan, frames, tmp_path):
+    np.save("scan.npy", np.tile(frames[:2], (5, 1, 1)))
+    (tmp_path / "a.gif").write_text("precious")
+    (tmp_path / "temporary").mkdir()
+    command = [sys.executable, "-m", "sonoedge.cli", "replay", *scan, "--gif", "a.gif", "--overwrite"]
+    with subprocess.Popen(command, env={**os.environ, "TMPDIR": str(tmp_path / "temporary")}) as process:
+        while not any(tmp_path.glob(".*/a.gif")) and process.poll() is None:
+            time.sleep(0.005)
+        assert any(tmp_path.glob("temporary/*/results.h5"))
+        process.terminate()
+        assert process.wait(60) == 143
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["a.gif", "scan.npy", "temporary"]
+    assert (tmp_path / "a.gif").read_text() == "precious"
 
 
 def test_inspect_says_where_each_setting_came_from(frames, tmp_path):
