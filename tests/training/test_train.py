@@ -87,7 +87,8 @@ def test_a_finished_run_keeps_its_bundle_and_calibration(run, tmp_path):
     command = ("train", "--recipe", recipe(tmp_path), "--out", out)
     run(*command)
     bundle = Bundle.load(out / "bundle")
-    calibration = Bundle.load().calibration.model_copy(update={"fingerprint": bundle.fingerprint})
+    ours = {"fingerprint": bundle.fingerprint, "lighting": bundle.manifest.lighting}
+    calibration = Bundle.load().calibration.model_copy(update=ours)
     bundle.save_calibration(calibration, bundle.path)
     for name in ("checkpoint.pt", "examples.npy"):  # as one does to win room
         (out / name).unlink()
