@@ -92,6 +92,12 @@ def write_whole(path: Path, content: bytes | memoryview) -> None:
         partial.write_bytes(content)
 
 
+def write_new(path: Path, content: bytes) -> None:
+    if path.exists():
+        raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(path))
+    write_whole(path, content)
+
+
 @contextmanager
 def whole_files(folder: Path, replacing: str | None = None) -> Iterator[Path]:
     """Where to make files, which move into `folder` only if the block ends well.

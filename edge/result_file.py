@@ -1,8 +1,6 @@
 """The result file: HDF5, with one row per frame in root datasets named as in the result message."""
 
-import errno
 import json
-import os
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
@@ -21,7 +19,7 @@ from .errors import InputError
 from .front_ends.spec import IMAGE_SHAPE
 from .growing_file import PAGE_ALIGNED, GrowingFile
 from .hdf5_caches import with_small_index_cache
-from .outputs import write_whole
+from .outputs import write_new
 from .result import ARRAYS, SCORES, Reason, Result
 from .signals import held_signals
 
@@ -73,9 +71,7 @@ class ResultWriter:
                 _create_arrays(file, image_shape)
         self._memory, self._disk = empty, None
         if not isinstance(path, BytesIO):
-            if os.path.exists(path):
-                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(path))
-            write_whole(Path(path), empty.getvalue())
+            write_new(Path(path), empty.getvalue())
             self._disk = GrowingFile(Path(path))
         self._is_closed = False
 
