@@ -6,7 +6,7 @@ BackendName = Literal["auto", "tensorrt", "torch-cuda", "cpu"]
 Precision = Literal["float32", "float16", "int8"]
 MaskMode = Literal["fixed", "fresh"]
 SpreadKind = Literal["std", "variance"]
-FrontEndKind = Literal["focused", "iq", "rf"]
+FrontEndKind = Literal["focused", "das", "das-iq", "iq", "rf"]
 SceneKind = Literal["tissue", "thesis", "photoacoustic"]
 Lighting = Literal["even", "plain"]
 """Of a reference: as level as one angle's picture, or the bare mean that version 1 bundles were made for."""

@@ -46,6 +46,7 @@ class CudaFrontEnd:
             int(beamformer.rows_per_pixel),
             *map(float, (beamformer.sin_angle, beamformer.cos_angle, beamformer.first_path)),
             *(plan.windows, len(plan.windows), features.TRIANGLE, depth, width, channels),
+            *((0, white, white) if plan.mixer is None else (1, plan.mixer, network_input)),
         )
         self._launch("column_levels", width, channels, depth, width, columns)
         self._launch("white_power", 1, columns, depth, width, white)
@@ -54,6 +55,10 @@ class CudaFrontEnd:
         self._launch(
             "log_levels", depth * width, channels, levels, depth * width, *scale, *geometry_arguments, das
         )
+        if plan.mixer is not None:
+            self._launch("scale_to_white", 2 * depth * width, network_input, 2 * depth * width, white)
+        elif plan.spec.kind == "das":
+            self._launch("copy_values", depth * width, das, depth * width, network_input)
 
     def _staged(self) -> tuple[DeviceArray, np.ndarray]:
         array = self._device.empty(*self._like)

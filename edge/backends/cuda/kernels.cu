@@ -45,15 +45,17 @@ __device__ inline float quarter_sine(float f) {
 }
 
 // beamforming.Beamformer and features.focused_input, up to the powers. With one window, DAS alone.
+// If it `mixes`, it also fills `baseband` as baseband.baseband_image does, up to the scale.
 extern "C" __global__ void beamform(const float *analytic, unsigned paths, const float *element_x,
                                     unsigned elements, const float *column_x, const float *row_z,
                                     unsigned rows_per_pixel, float sin_angle, float cos_angle, float first_path,
                                     const float *windows, unsigned window_count, const float *triangle,
-                                    unsigned depth, unsigned width, float *channels) {
+                                    unsigned depth, unsigned width, float *channels, unsigned mixes,
+                                    const float *mixer, float *baseband) {
     unsigned pixel = thread_number(), pixels = depth * width;
     if (pixel >= pixels) return;
     float x = column_x[pixel % width], offset = x * sin_angle - first_path;
-    float slope[WINDOWS], powers[4] = {}, in_phase[WINDOWS] = {}, quadrature[WINDOWS] = {};
+    float slope[WINDOWS], powers[4] = {}, in_phase[WINDOWS] = {}, quadrature[WINDOWS] = {}, mixed[2] = {};
     for (unsigned w = 0; w < WINDOWS; w++) slope[w] = w < window_count ? 1 / windows[3 * w + 2] : 0;
 
     for (unsigned row = 0; row < rows_per_pixel; row++) {
@@ -77,6 +79,11 @@ extern "C" __global__ void beamform(const float *analytic, unsigned paths, const
                 if (w == 0) powers[1] += weight * weight * (re * re + im * im);
             }
         }
+        if (mixes) {
+            const float *turn = mixer + 2 * (pixel / width * rows_per_pixel + row);
+            mixed[0] += real[0] * turn[0] - imag[0] * turn[1];
+            mixed[1] += real[0] * turn[1] + imag[0] * turn[0];
+        }
         float re = 0, im = 0;
         for (unsigned w = 1; w < WINDOWS; w++) {
             re += triangle[w - 1] * real[w];
@@ -93,6 +100,7 @@ extern "C" __global__ void beamform(const float *analytic, unsigned paths, const
 
     for (unsigned level = 0; level < 4; level++) powers[level] /= rows_per_pixel;
     channels[pixel] = powers[0];
+    for (unsigned part = 0; part < 2 * mixes; part++) baseband[part * pixels + pixel] = mixed[part] / rows_per_pixel;
     if (window_count == 1) return;
     for (unsigned level = 1; level < 4; level++) channels[level * pixels + pixel] = powers[level];
     float scale = 1 / (sqrtf(fmaxf(powers[2] * powers[3], SMALLEST_POWER)) * rows_per_pixel);
@@ -125,6 +133,10 @@ extern "C" __global__ void white_power(const float *columns, unsigned depth, uns
     *white = fmaxf(largest, mean * mean * HEADROOM);
 }
 
+extern "C" __global__ void scale_to_white(float *values, unsigned count, const float *white) {
+    if (thread_number() < count) values[thread_number()] /= sqrtf(*white);
+}
+
 // levels.log_scale on the first `levels` channels, in place. `geometry` fills the last channels.
 extern "C" __global__ void log_levels(float *channels, unsigned levels, unsigned pixels, const float *white,
                                       float dynamic_range_db, const float *geometry, unsigned geometry_channels,
@@ -138,4 +150,8 @@ extern "C" __global__ void log_levels(float *channels, unsigned levels, unsigned
     das[pixel] = fminf(fmaxf(channels[pixel], 0), 1);
     for (unsigned k = 0; k < geometry_channels; k++)
         channels[(GEOMETRY + k) * pixels + pixel] = geometry[k * pixels + pixel];
+}
+
+extern "C" __global__ void copy_values(const float *source, unsigned count, float *target) {
+    if (thread_number() < count) target[thread_number()] = source[thread_number()];
 }

@@ -13,7 +13,7 @@ from sonoedge.edge.backends.cuda.backend import CudaBackend
 from sonoedge.edge.backends.cuda.device import Device
 from sonoedge.edge.backends.cuda.front_end import CudaFrontEnd
 from sonoedge.edge.front_ends.plan import input_shape, plan_front_end
-from sonoedge.edge.front_ends.spec import FrontEndSpec, TrainedAcquisition
+from sonoedge.edge.front_ends.spec import FrontEndSpec
 from sonoedge.edge.parity import reproduce_known_frames
 from sonoedge.simulation.scenes import simulate_like
 
@@ -31,7 +31,7 @@ def test_kernels_compile_for_orin_and_then_need_no_compiler(monkeypatch):
     assert cuda_kernels.compiled_kernels((8, 7)) == cubin
 
 
-@pytest.mark.parametrize("kind", ["focused", "iq", "rf"])
+@pytest.mark.parametrize("kind", ["focused", "das", "das-iq", "iq", "rf"])
 @pytest.mark.parametrize(
     "settings",
     [
@@ -46,9 +46,7 @@ def test_front_end_kernels_match_numba(pretend_gpu, kind, settings):
     probe = {"sampling_frequency_hz": 20e6, "center_frequency_hz": 5e6, "pitch_m": 3e-4}
     acquisition = Acquisition(**probe | settings)
     frame = simulate_like(acquisition, (400, 24), 1, "demodulation_frequency_hz" in settings)
-    trained = TrainedAcquisition(acquisition=acquisition, samples=400, elements=24)
-    own = {"one_way": acquisition.one_way} if kind == "focused" else {"trained_on": trained}
-    spec = FrontEndSpec(kind=kind, image_shape=(50, 21), dynamic_range_db=50, **own)
+    spec = FrontEndSpec.like(frame, kind, image_shape=(50, 21), dynamic_range_db=50)
     plan = plan_of(spec, frame)
     with Device() as device:
         network_input, das = device.empty((1, *input_shape(spec))), device.empty(spec.image_shape)
