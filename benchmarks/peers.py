@@ -26,15 +26,15 @@ from sonoedge.edge.front_ends.beamforming import DAS_WINDOW
 from sonoedge.edge.front_ends.plan import input_shape
 from sonoedge.edge.front_ends.spec import FrontEndSpec, TrainedAcquisition
 from sonoedge.edge.graph.network import Graph
+from sonoedge.edge.graph.passes import one_pass, with_passes
+from sonoedge.edge.graph.rewrites import fold_norms, fold_scales, rewrite
 from sonoedge.edge.graph.upsampling import fuse_upsampling
 from sonoedge.edge.parity import Outcome, breach, measure_parity
 from sonoedge.export import Network
+from sonoedge.export.ensemble import Ensemble
 from sonoedge.export.frames import Case
 from sonoedge.export.loading import load_weights
-from sonoedge.export.network import Member
 from sonoedge.export.precisions import int8_ranges
-from sonoedge.export.rewrites import fold_norms, fold_scales, rewrite
-from sonoedge.export.trace import trace
 from sonoedge.training.network import FocusedUNet, thesis_network
 from sonoedge.training.start import find_start
 
@@ -58,10 +58,10 @@ def subject(
 ) -> Subject:
     cases, network = [Case.of(frame, spec) for frame in frames], Network(model)
     inputs = [case.front_end.network_input for case in cases]
-    member = Member(network, model, inputs[0])
-    traced, dropouts = trace(member), member.dropouts
+    ensemble = Ensemble(network, inputs[0])
+    traced, dropouts = ensemble.traced(), ensemble.dropouts
     manifest = Manifest(name=name, front_end=spec, passes=PASSES, seed=0, dropouts=dropouts)
-    graph = rewrite(traced, PASSES)
+    graph = rewrite(traced)
     if int8:
         manifest = manifest.model_copy(update={"int8_ranges": int8_ranges(graph, manifest, cases[:4])})
     return Subject(name, model, manifest, graph, fold_scales(fold_norms(traced)), inputs)
@@ -75,7 +75,7 @@ def subjects(
     model = FocusedUNet()
     load_weights(model, find_start("shipped"))
     ours = subject("shipped", model, manifest.front_end, frames, False)
-    ours.manifest, ours.graph = manifest, Graph.from_onnx(shipped.read(NETWORK))
+    ours.manifest, ours.graph = manifest, one_pass(Graph.from_onnx(shipped.read(NETWORK)))
     yield ours
     samples, elements = frames[0].samples.shape
     trained = TrainedAcquisition(acquisition=frames[0].acquisition, samples=samples, elements=elements)
@@ -122,7 +122,7 @@ def network_row(each: Subject, backend: str, seconds: float, gflops: float | Non
         ms = race(runners, each.inputs, seconds)
         if "INT8" in runners:
             require_parity(runners["INT8"], runners["ours"], each)
-    own = cost(fuse_upsampling(each.graph) if backend == "cpu" else each.graph).gflop
+    own = cost(with_passes(fuse_upsampling(each.graph) if backend == "cpu" else each.graph, PASSES)).gflop
     best = min(ms["ours"], ms.get("INT8", np.inf))
     cells = [
         f"{ms[name]:.4g}" if name in ms else ""

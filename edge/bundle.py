@@ -3,7 +3,6 @@
 import hashlib
 import io
 import json
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 from jaxtyping import Float
-from pydantic import Field
+from pydantic import Field, model_validator
 from pydantic_core import to_json
 
 from .acquisition import Acquisition, Frame
@@ -21,6 +20,7 @@ from .choices import MAX_PASSES, MIN_PASSES, Lighting, Precision, SpreadKind
 from .errors import InputError
 from .front_ends.spec import FrontEndSpec
 from .masks import Dropout
+from .outputs import whole
 from .schema import Schema, stable_values
 
 VERSION = 2
@@ -61,7 +61,9 @@ class Manifest(Schema):
     passes: int = Field(ge=MIN_PASSES, le=MAX_PASSES)
     seed: int = Field(ge=0, lt=2**64)
     spread: Spread = Spread()
-    dropouts: tuple[Dropout, ...] = Field(min_length=1)
+    dropouts: tuple[Dropout, ...]
+    members: int = Field(default=1, ge=1)
+    """The models of an ensemble. One run of the graph makes one pass of each."""
     parity: dict[Precision, Parity] = Field(default_factory=dict)
     """The precisions that export accepted, with what it measured."""
     seed_parity: Parity | None = None
@@ -70,6 +72,19 @@ class Manifest(Schema):
     int8_ranges: dict[str, tuple[float, float]] = Field(default_factory=dict)
     files: dict[str, str] = Field(default_factory=dict)
     """SHA-256 by file name."""
+
+    @model_validator(mode="after")
+    def _passes_differ(self) -> "Manifest":
+        if self.passes % self.members:
+            raise ValueError(f"{self.members} members cannot share {self.passes} passes evenly")
+        if not self.dropouts and self.passes != self.members:
+            raise ValueError(f"without dropout, {self.members} members make {self.members} passes")
+        return self
+
+    @property
+    def rounds(self) -> int:
+        """How often the graph runs, each time under other masks."""
+        return self.passes // self.members
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,13 +210,7 @@ def check_replaceable(out: Path) -> None:
 @contextmanager
 def staged(out: Path) -> Iterator[Path]:
     """A folder that becomes `out` if the block succeeds, so that a failure leaves the old bundle whole."""
-    out = out.resolve()
     check_replaceable(out)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{out.name}-", dir=out.parent) as scratch:
-        folder = Path(scratch) / "new"
+    with whole(out) as folder:
         folder.mkdir()
         yield folder
-        if out.exists():
-            out.rename(Path(scratch) / "old")
-        folder.rename(out)

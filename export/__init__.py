@@ -2,5 +2,6 @@
 
 from .exporter import export_bundle
 from .network import Network
+from .onnx_file import OnnxFile
 
-__all__ = ["Network", "export_bundle"]
+__all__ = ["Network", "OnnxFile", "export_bundle"]

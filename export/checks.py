@@ -1,14 +1,16 @@
 """What an export must pass: sensible outputs and the same samples as the untouched network."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Float32
 from scipy.special import logit
+from torch import Tensor
 
-from ..edge.backends.cpu.backend import CpuNetwork
+from ..edge.backends.cpu.backend import CpuNetwork, default_threads
+from ..edge.backends.cpu.session import session
 from ..edge.backends.interface import NetworkOutputs
 from ..edge.bundle import Manifest, Spread
 from ..edge.errors import CheckFailed, InputError
@@ -16,10 +18,12 @@ from ..edge.graph.in_torch import TorchGraph
 from ..edge.graph.network import Graph
 from ..edge.graph.passes import PASS_OUTPUTS
 from ..edge.graph.precision import gpu_graph
+from ..edge.graph.support import lacking_in_pytorch
 from ..edge.parity import Outcome
 from ..edge.uncertainty import MASK_THRESHOLD
+from .ensemble import Ensemble
 from .frames import Case
-from .network import Member, Network
+from .network import Network
 from .outputs import OUTPUTS
 
 FLOAT32_LIMIT = 1e-4
@@ -37,8 +41,10 @@ class Reference:
     outputs: NetworkOutputs
 
     @classmethod
-    def of(cls, case: Case, member: Member, masks: Mapping[str, np.ndarray], spread: Spread) -> "Reference":
-        images, probabilities = samples = member.samples(case.front_end.network_input, masks)
+    def of(
+        cls, case: Case, ensemble: Ensemble, masks: Mapping[str, np.ndarray], spread: Spread
+    ) -> "Reference":
+        images, probabilities = samples = ensemble.samples(case.front_end.network_input, masks)
         with np.errstate(invalid="ignore"):  # check_outputs says what is wrong with such a network.
             variance = images.var(axis=0, ddof=spread.ddof)
             outputs = NetworkOutputs(
@@ -81,9 +87,10 @@ def check_outputs(network: Network, references: Sequence[Reference], manifest: M
         _check_range(name, values, name in network.logits)
     if np.ptp(samples[0], axis=1).max() < _NO_SPREAD:
         layers = ", ".join(dropout.layer for dropout in manifest.dropouts)
+        cause = f"no dropout ({layers}) changes it" if layers else "the members agree exactly"
         raise InputError(
-            f"the image is the same in every pass, so its spread is zero: no dropout ({layers}) changes it. "
-            "Check --outputs, and that the input is scaled as in training (--preprocess)."
+            f"the image is the same in every pass, so its spread is zero: {cause}. "
+            "Check --weights and --outputs, and that the input is scaled as in training (--preprocess)."
         )
     image_binary, mask_binary = (np.mean(np.abs(values - 0.5) > 0.45) for values in samples)
     if not network.outputs and image_binary > 0.9 and mask_binary < 0.5:
@@ -93,23 +100,29 @@ def check_outputs(network: Network, references: Sequence[Reference], manifest: M
         )
 
 
+def _runner(graph: Graph) -> Callable[[dict[str, Tensor]], list[np.ndarray]]:
+    """As torch-cuda runs it, or through ONNX Runtime if that backend lacks an operator."""
+    if lacking_in_pytorch(graph):
+        plain = session(graph, default_threads())
+        return lambda feeds: list(
+            map(np.asarray, plain.run(None, {name: x.numpy() for name, x in feeds.items()}))
+        )
+    in_torch = TorchGraph(graph)
+    return lambda feeds: [output.numpy() for output in in_torch(feeds)]
+
+
 def check_samples(
     graph: Graph, manifest: Manifest, references: Sequence[Reference], masks: Mapping[str, np.ndarray]
 ) -> float:
     """Each pass and statistic, from the CPU's graph and from a GPU's. Returns the largest gap."""
     batched, worst = gpu_graph(graph, manifest, "float32"), 0.0
     batched.outputs += PASS_OUTPUTS
-    in_torch = TorchGraph(batched)
+    as_on_a_gpu = _runner(batched)
     with closing(CpuNetwork(graph, manifest, "float32")) as cpu:
         for reference in references:
             case, wanted = reference.case, reference.outputs
             on_cpu = [*cpu(case.front_end.network_input), *cpu.samples.values()]
-            try:
-                at_batch_t = [output.numpy() for output in in_torch(case.feeds(masks))]
-            except RuntimeError:
-                raise InputError(
-                    "after a dropout, the network moves or merges its batch axis, which must stay the first."
-                ) from None
+            at_batch_t = as_on_a_gpu(case.feeds(masks))
             for image, probability, spread, conservative, *samples in (on_cpu, at_batch_t):
                 got = NetworkOutputs(image, probability, spread, conservative, wanted.das)
                 gaps = {
@@ -118,12 +131,14 @@ def check_samples(
                     "MWUR": Outcome.of(got).mwur - Outcome.of(wanted).mwur,
                 }
                 for name, values, originals in zip(OUTPUTS, samples, reference.samples, strict=True):
+                    # An output that no mask reaches has one row for each member.
+                    values = np.resize(values, originals.shape)
                     gaps |= {f"the {name} of pass {t + 1}": gap for t, gap in enumerate(values - originals)}
                 for name, gap in gaps.items():
                     if not (largest := float(np.abs(gap).max())) <= FLOAT32_LIMIT:
                         raise CheckFailed(
                             f"{name} differs from PyTorch's by {largest:.2g} (limit {FLOAT32_LIMIT:g}). "
-                            "Does the network compute in NumPy, or keep a state between calls?"
+                            "Does the network draw random numbers outside PyTorch, or keep a state between calls?"
                         )
                     worst = max(worst, largest)
     return worst

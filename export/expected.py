@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 from jaxtyping import Float
 
 from ..edge.errors import CheckFailed, InputError
 from ..edge.parity import IMAGE_MAE_LIMIT
 from ..edge.uncertainty import MASK_THRESHOLD
 from .checks import Reference
-from .network import Member
+from .ensemble import Ensemble
 
 _MASK_DISAGREEMENT_LIMIT = 0.01
 
@@ -43,8 +42,8 @@ class Expected:
         return cls(**{name: values.reshape(-1, *values.shape[-2:]) for name, values in arrays.items()})
 
 
-def check_expected(expected: Expected, member: Member, references: Sequence[Reference]) -> float:
-    """Returns the image's worst MAE. The bundle has already been shown to equal `member`."""
+def check_expected(expected: Expected, ensemble: Ensemble, references: Sequence[Reference]) -> float:
+    """Returns the image's worst MAE. The bundle has already been shown to equal `ensemble`."""
     if not references:
         raise InputError("--expect needs the frames that its outputs came from. Give them with --example.")
     shape = references[0].outputs.image.shape
@@ -55,16 +54,13 @@ def check_expected(expected: Expected, member: Member, references: Sequence[Refe
             )
     worst = 0.0
     for index, reference in enumerate(references[: len(expected.image)]):
-        undropped = member(torch.from_numpy(reference.case.front_end.network_input)[None])
+        undropped = ensemble.samples(reference.case.front_end.network_input, {}).mean(axis=1)
         images, probabilities = reference.samples
         # The user's passes had other masks than ours, so two means differ by chance.
         chance = 1.5 * images.std(axis=0, ddof=1).mean() * np.sqrt(2 / len(images))
         foreground = probabilities > MASK_THRESHOLD
         doubtful = np.mean(foreground.any(axis=0) & ~foreground.all(axis=0))
-        gaps = [
-            np.abs(ours - expected.image[index]).mean()
-            for ours in (undropped[0].numpy(), images.mean(axis=0))
-        ]
+        gaps = [np.abs(ours - expected.image[index]).mean() for ours in (undropped[0], images.mean(axis=0))]
         if not (gaps[0] <= IMAGE_MAE_LIMIT or gaps[1] <= IMAGE_MAE_LIMIT + chance):
             raise CheckFailed(
                 f"the image of frame {index} differs from --expect by {np.min(gaps):.3f} MAE. Check that "
@@ -73,7 +69,7 @@ def check_expected(expected: Expected, member: Member, references: Sequence[Refe
         worst = max(worst, float(min(gaps)))
         if expected.mask is not None:
             theirs = expected.mask[index] > MASK_THRESHOLD
-            candidates = (undropped[1].numpy(), reference.outputs.probability)
+            candidates = (undropped[1], reference.outputs.probability)
             share = min(np.mean((ours > MASK_THRESHOLD) != theirs) for ours in candidates)
             if share > _MASK_DISAGREEMENT_LIMIT + doubtful / 2:
                 raise CheckFailed(

@@ -24,17 +24,19 @@ from ..edge.errors import InputError
 from ..edge.front_ends.beamforming import image_depth_m
 from ..edge.front_ends.plan import input_shape
 from ..edge.front_ends.spec import FrontEndSpec
+from ..edge.graph.importing import origin_of
 from ..edge.graph.network import Graph
+from ..edge.graph.rewrites import rewrite
+from ..edge.graph.support import lacking_in_pytorch, lacking_in_tensorrt
 from ..edge.masks import draw_masks
 from ..edge.parity import Outcome
 from . import checks
+from .ensemble import Ensemble
 from .expected import Expected, check_expected
 from .frames import Case, simulated_frames
-from .network import Member, Network
+from .network import Network
 from .precisions import check_verdicts, with_parity
-from .rewrites import rewrite
 from .switches import evaluating
-from .trace import trace
 
 KNOWN_FRAME_COUNT = 2
 SAMPLE_CHECKED_EXAMPLES = 4
@@ -50,7 +52,7 @@ def export_bundle(
     name: str | None = None,
     examples: Sequence[Frame] = (),
     expected: Expected | None = None,
-    passes: int = 10,
+    passes: int | None = None,
     seed: int = 0,
     spread: Spread = Spread(),  # noqa: B008  (immutable)
     precision: Precision = "float16",
@@ -65,44 +67,43 @@ def export_bundle(
     """
     network, out = model if isinstance(model, Network) else Network(model), Path(out)
     check_replaceable(out)
-    with evaluating([each for each in vars(network).values() if isinstance(each, nn.Module)]):
-        frame = examples[0] if examples else simulated_frames(front_end, (), 1)[0]
-        member = Member(network, network.model, Case.of(frame, front_end).front_end.network_input)
-        if not member.dropouts:
-            raise InputError(
-                f"{type(network.model).__name__} runs no dropout, so its passes would not differ and it has no "
-                "uncertainty. If its dropout layers were built with rate 0, give the rate with --dropout."
-            )
-        front_end = _with_output_shape(front_end, member.output_shape)
-        count = max(KNOWN_FRAME_COUNT, PARITY_FRAMES[precision] - len(examples))
-        given = [Case.of(frame, front_end) for frame in examples]
-        simulated = [Case.of(frame, front_end) for frame in simulated_frames(front_end, examples, count)]
-        cases = given + simulated
-        dropouts = member.dropouts
+    count = max(KNOWN_FRAME_COUNT, PARITY_FRAMES[precision] - len(examples))
+    frames = [*examples, *simulated_frames(front_end, examples, count)]
+    with evaluating(network.modules):
+        ensemble = Ensemble(network, Case.of(frames[0], front_end).front_end.network_input)
+        front_end = _with_output_shape(front_end, ensemble.members[0].output_shape)
+        cases = [Case.of(frame, front_end) for frame in frames]
+        given, simulated = cases[: len(examples)], cases[len(examples) :]
+        for line in _describe(front_end, ensemble, frames[0]):
+            report(line)
         settings = {
+            "name": name or out.resolve().name,
             "front_end": front_end,
             "lighting": calibration.lighting if calibration else lighting,
-            "passes": passes,
+            "passes": ensemble.passes(passes),
+            "members": len(ensemble.members),
             "seed": seed,
             "spread": spread,
-            "dropouts": dropouts,
+            "dropouts": ensemble.dropouts,
         }
-        manifest = Manifest.parse({"name": name or out.resolve().name, **settings}, "export")
-        for line in _describe(manifest, member, cases[0]):
-            report(line)
-        stored = rewrite(trace(member), passes).to_onnx(with_shapes=True)
+        Manifest.parse(settings, "export")  # A bad setting is told before the slow step.
+        stored = rewrite(ensemble.traced()).to_onnx(with_shapes=True)
         graph = Graph.from_onnx(stored)
+        settings |= {"dropouts": ensemble.dropouts, "passes": ensemble.passes(passes)}
+        manifest = Manifest.parse(settings, "export")
+        for line in _describe_graph(graph, manifest):
+            report(line)
 
-        masks = draw_masks(dropouts, passes, seed)
+        masks = draw_masks(manifest.dropouts, manifest.rounds, seed)
         compared = given[:SAMPLE_CHECKED_EXAMPLES] + simulated[:KNOWN_FRAME_COUNT]
-        references = [checks.Reference.of(case, member, masks, spread) for case in compared]
+        references = [checks.Reference.of(case, ensemble, masks, spread) for case in compared]
         checks.check_outputs(network, references, manifest)
         worst = checks.check_samples(graph, manifest, references, masks)
         report(
-            f"float32: all {passes} passes of {len(references)} frames are within {worst:.1g} of PyTorch's"
+            f"float32: all {manifest.passes} passes of {len(references)} frames are within {worst:.1g} of PyTorch's"
         )
         if expected:
-            worst = check_expected(expected, member, references[:-KNOWN_FRAME_COUNT])
+            worst = check_expected(expected, ensemble, references[:-KNOWN_FRAME_COUNT])
             report(f"expected: the image is within {worst:.1g} MAE of yours")
     manifest = with_parity(graph, manifest, precision, cases, report)
 
@@ -127,11 +128,10 @@ def _with_output_shape(spec: FrontEndSpec, shape: tuple[int, ...]) -> FrontEndSp
     return fitted
 
 
-def _describe(manifest: Manifest, member: Member, case: Case) -> Iterator[str]:
-    spec, (samples, elements) = manifest.front_end, case.frame.samples.shape
-    acquisition = case.frame.acquisition
+def _describe(spec: FrontEndSpec, ensemble: Ensemble, frame: Frame) -> Iterator[str]:
+    acquisition, (samples, elements) = frame.acquisition, frame.samples.shape
     near_m, far_m = image_depth_m(acquisition, samples)
-    then = ", then your preprocessing" if member.network.preprocess else ""
+    then = ", then your preprocessing" if ensemble.network.preprocess else ""
     yield f"input: `{spec.kind}`, {list(input_shape(spec))}{then}"
     if spec.trained_on:
         yield (
@@ -139,7 +139,19 @@ def _describe(manifest: Manifest, member: Member, case: Case) -> Iterator[str]:
             f"elements, pulse {acquisition.center_frequency_hz / 1e6:g} MHz; the image is "
             f"{near_m * 1e3:.1f} to {far_m * 1e3:.1f} mm deep (--depth-m)"
         )
-    after = " of your postprocessing" if member.network.postprocess else ""
-    yield f"outputs{after}: {member.outputs_in_words}; each {list(spec.image_shape)}"
+    after = " of your postprocessing" if ensemble.network.postprocess else ""
+    for words in dict.fromkeys(member.outputs_in_words for member in ensemble.members):
+        yield f"outputs{after}: {words}; each {list(spec.image_shape)}"
+
+
+def _describe_graph(graph: Graph, manifest: Manifest) -> Iterator[str]:
+    if manifest.members > 1:
+        yield f"ensemble: {manifest.members} members share {manifest.passes} passes"
     for dropout in manifest.dropouts:
-        yield f"dropout: {dropout.rate:g} in {dropout.layer}, masks {[manifest.passes, *dropout.shape]}"
+        yield f"dropout: {dropout.rate:g} in {dropout.layer}, masks {[manifest.rounds, *dropout.shape]}"
+    for backend, nodes in (
+        ("tensorrt", lacking_in_tensorrt(graph)),
+        ("torch-cuda", lacking_in_pytorch(graph)),
+    ):
+        if lacking := dict.fromkeys(f"{node.op} (in {origin_of(node.output)})" for node in nodes):
+            yield f"{backend}: cannot serve this bundle, since it lacks {', '.join(lacking)}"

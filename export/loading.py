@@ -5,7 +5,7 @@ import importlib.util
 import pickle
 import sys
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,9 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from ..edge.errors import InputError
+from .file_kinds import refuse_foreign
 from .legacy_checkpoint import load_legacy, stand_in
+from .onnx_file import OnnxFile
 
 
 def load_object(where: str) -> Any:
@@ -60,6 +62,41 @@ def load_model(where: str, arguments: Mapping[str, Any]) -> nn.Module:
     return (made.module if isinstance(made, nn.DataParallel) else made).cpu().float()
 
 
+def load_models(
+    sources: Sequence[str],
+    arguments: Mapping[str, Any],
+    weights: Sequence[Path],
+    key: str | None,
+    report: Callable[[str], None],
+) -> list[nn.Module]:
+    """One for each ONNX file among `sources`, or else one for each file of `weights`."""
+    files = [Path(source) for source in sources if source.lower().endswith(".onnx") or Path(source).is_file()]
+    for path in files:
+        refuse_foreign(path, suffixes=path.suffix.lower() != ".onnx")
+        if path.suffix.lower() != ".onnx":
+            raise InputError(
+                f"--model takes FILE.py:NAME or an ONNX file, not {path}. A checkpoint is --weights."
+            )
+    if len(files) == len(sources):
+        if weights or arguments or key:
+            raise InputError("an ONNX file holds its own weights, and takes no --weights or --model-arg.")
+        report(f"network: {', '.join(sources)}")
+        return list(map(OnnxFile, files))
+    if len(sources) > 1 or not weights:
+        raise InputError("give one --model FILE.py:NAME, and one --weights for each member of it.")
+    models = [load_model(sources[0], arguments) for _ in weights]
+    parameters = [id(each) for model in models for each in model.parameters()]
+    if len(set(parameters)) < len(parameters):
+        raise InputError(
+            f"an ensemble needs separate models, and {sources[0]} gives the same layers each time."
+        )
+    for model, path in zip(models, weights, strict=True):
+        wrapping, count = load_weights(model, path, key), sum(each.numel() for each in model.parameters())
+        under = f", found under {wrapping}" if wrapping else ""
+        report(f"network: {type(model).__name__}, {count:,} weights from {path}{under}")
+    return models
+
+
 def load_step(where: str) -> Callable[[Any], Any]:
     """Pre- or postprocessing: a function, a module, or a class of modules."""
     found = load_object(where)
@@ -84,6 +121,7 @@ def _tensors(value: Any, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
 
 def load_weights(model: nn.Module, path: Path, key: str | None = None) -> str:
     """Load strictly from the wrapping that holds exactly the model's tensors, and return its name."""
+    refuse_foreign(path)
     mend = "Save model.state_dict() with torch.save, or as safetensors."
     try:
         tensors = dict(_tensors(_read(path)))

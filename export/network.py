@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from itertools import chain, repeat
+from itertools import chain, compress, repeat
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,8 @@ from .switches import Switch, Trial, dropout_switches, switched
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    model: nn.Module
+    model: nn.Module | Sequence[nn.Module]
+    """Several make an ensemble."""
     preprocess: Callable[[Tensor], Tensor] | None = None
     """From the front end's [1, channels, rows, columns] to the model's input."""
     outputs: Choice | None = None
@@ -35,6 +36,16 @@ class Network:
         check_choice(self.outputs or OUTPUTS)
         if not set(self.logits) <= set(OUTPUTS).intersection(self.outputs or OUTPUTS):
             raise InputError(f"--logits takes the outputs image and mask; got {','.join(self.logits)}.")
+
+    @property
+    def models(self) -> list[nn.Module]:
+        return [self.model] if isinstance(self.model, nn.Module) else list(self.model)
+
+    @property
+    def modules(self) -> list[nn.Module]:
+        return self.models + [
+            each for each in (self.preprocess, self.postprocess) if isinstance(each, nn.Module)
+        ]
 
 
 class LayerFailed(InputError):
@@ -62,14 +73,18 @@ class Member(nn.Module):
         self.output_shape = tuple(image.shape[1:])
         self._switches = dropout_switches(self._trial)
         self.dropouts = tuple(self._pass(self.example, (), self._switches)[1].found)
+        self._is_kept = [True] * len(self.dropouts)
         if unmatched := [pattern for pattern in network.rates if pattern not in self._matched]:
             layers = ", ".join(each.layer for each in self.dropouts) or "no layer"
             raise InputError(f"--dropout {unmatched[0]} matches no dropout. They are in: {layers}.")
 
+    def keep_dropouts(self, is_kept: list[bool]) -> None:
+        """The others, as in a head that only training uses, take no mask from now on."""
+        self.dropouts, self._is_kept = tuple(compress(self.dropouts, is_kept)), is_kept
+
     @contextmanager
     def _running(self, masks: Any, is_on: Callable[[Switch], bool]) -> Iterator[MaskedDropout]:
         with running_layer(self.stages) as layer:
-            self.layer = layer
             try:
                 with switched(is_on), MaskedDropout(layer, self.network.rates, masks) as dropout:
                     yield dropout
@@ -106,15 +121,8 @@ class Member(nn.Module):
             returned = self.stages(network_input.clone())
         return arrange(returned, self.network.outputs, self.network.logits), dropout
 
-    def forward(self, network_input: Tensor, *masks: Tensor | None) -> tuple[Tensor, Tensor]:
+    def forward(self, network_input: Tensor, *masks: Tensor) -> tuple[Tensor, Tensor]:
         """One pass, as image and probability [1, depth, width]. Without masks, this is plain eval mode."""
-        return self._pass(network_input, masks, self._switches if masks else set())[0][:2]
-
-    def samples(self, network_input: np.ndarray, masks: Mapping[str, np.ndarray]) -> np.ndarray:
-        """[2, passes, depth, width]: images and probabilities, one eager pass for each set of masks."""
-        values = torch.from_numpy(network_input)[None]
-        passes = [
-            torch.cat(self(values, *(torch.from_numpy(mask)[None].float() for mask in one_pass)))
-            for one_pass in zip(*masks.values(), strict=True)
-        ]
-        return torch.stack(passes, dim=1).numpy()
+        given = iter(masks)
+        in_order = [next(given, None) if is_kept else None for is_kept in self._is_kept]
+        return self._pass(network_input, in_order, self._switches if masks else set())[0][:2]

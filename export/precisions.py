@@ -14,8 +14,9 @@ from ..edge.choices import Precision
 from ..edge.errors import CheckFailed, InputError
 from ..edge.graph.in_torch import TorchGraph
 from ..edge.graph.network import Graph
-from ..edge.graph.passes import with_passes
+from ..edge.graph.passes import one_pass
 from ..edge.graph.precision import gpu_graph, int8_tensors
+from ..edge.graph.support import lacking_in_pytorch
 from ..edge.graph.upsampling import fuse_upsampling
 from ..edge.masks import draw_masks
 from ..edge.parity import MWUR_LIMIT, Outcome, breach, measure_parity
@@ -42,7 +43,7 @@ def run_cases(
 ) -> list[NetworkOutputs]:
     """float16 is the graph that a GPU gets, rounded as a GPU rounds; the others run as when served."""
     if precision == "float16":
-        masks = draw_masks(manifest.dropouts, manifest.passes, manifest.seed)
+        masks = draw_masks(manifest.dropouts, manifest.rounds, manifest.seed)
         half = TorchGraph(gpu_graph(graph, manifest, precision))
         maps = [[output.numpy() for output in half(case.feeds(masks))] for case in cases]
     else:
@@ -54,8 +55,7 @@ def run_cases(
 def int8_ranges(graph: Graph, manifest: Manifest, cases: Sequence[Case]) -> dict[str, tuple[float, float]]:
     """The range of each tensor, in the GPU's graph and in the CPU's."""
     seen, rng = defaultdict(list), np.random.default_rng(0)
-    one_pass = with_passes(graph, 1)
-    for form in (one_pass, fuse_upsampling(one_pass)):
+    for form in (one_pass(graph), fuse_upsampling(one_pass(graph))):
         wanted, in_torch = set(int8_tensors(form)), TorchGraph(form)
         for draw, case in enumerate(cases):
             masks = draw_masks(manifest.dropouts, 1, manifest.seed, draw)
@@ -80,8 +80,12 @@ def with_parity(
     seed_parity = _parity(run_cases(graph, reseeded, "float32", cases), exact)
     keeps_seed = seed_parity.mwur > MWUR_LIMIT
     so = ", so the masks stay fixed" if keeps_seed else ""
-    report(f"seed: another moves MWUR by up to {seed_parity.mwur:.2%}{so}")
+    if manifest.dropouts:
+        report(f"seed: another moves MWUR by up to {seed_parity.mwur:.2%}{so}")
 
+    if lowest != "float32" and lacking_in_pytorch(graph):
+        report("float32 only: lower precisions are checked with torch-cuda's operators")
+        lowest = "float32"
     accepted = {}
     for precision in _UP_TO[lowest]:
         unseen, limit, higher = slice(None), FLOAT16_MWUR_LIMIT, "float32"

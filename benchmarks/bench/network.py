@@ -16,9 +16,10 @@ from ...edge.backends.cuda.backend import CudaNetwork, gpu_engine
 from ...edge.backends.cuda.device import Device
 from ...edge.bundle import Manifest
 from ...edge.choices import Precision
-from ...edge.graph.network import INPUT, Graph, integers
-from ...edge.graph.passes import mask_inputs, with_passes, with_statistics
-from ...edge.graph.precision import gpu_graph
+from ...edge.graph.batching import batched
+from ...edge.graph.network import INPUT, Graph
+from ...edge.graph.passes import mask_inputs, one_pass, with_statistics
+from ...edge.graph.precision import gpu_graph, in_float16
 from ...edge.masks import draw_masks
 from ...edge.uncertainty import MASK_THRESHOLD, scores
 
@@ -46,28 +47,20 @@ def race(runners: Mapping[str, Runner], inputs: Sequence[Any], seconds: float) -
 
 def whole_at_batch(graph: Graph, passes: int) -> Graph:
     """Every layer, the encoder too, at batch T. Only the preprocessing before the first convolutions runs once."""
-    one = with_passes(graph, 1)
-    layers = [node for node in one.nodes if node.op == "Conv" and one.shapes[node.output][0] == 1]
-    varying = one.reached_from([*mask_inputs(one), *(node.output for node in layers)])
-    batched = with_passes(one, passes, varying)
-    whole = batched.emptied()
-    for node in batched.nodes:
-        if node in layers and (source := node.inputs[0]) not in varying:
-            shape = (passes, *one.shapes[source][1:])
-            node = replace(
-                node, inputs=(whole.add("Expand", source, integers(shape), shape=shape), *node.inputs[1:])
-            )
-        whole.nodes.append(node)
-    return whole
+    one = one_pass(graph)
+    layers = [node.output for node in one.nodes if node.op == "Conv"]
+    return batched(one, passes, one.reached_from([*mask_inputs(one), *layers]))
 
 
 def without_dropout(graph: Graph) -> Graph:
-    one = with_passes(graph, 1)
-    casts = {node.output for node in one.nodes if node.inputs[0] in mask_inputs(one)}
+    one = one_pass(graph)
+    ones = {name: np.ones(one.shapes[name], np.uint8) for name in mask_inputs(one)}
+    casts = {node.output for node in one.nodes if node.inputs[0] in ones}
     nodes = [
-        replace(n, op="Identity", inputs=n.inputs[:1]) if n.inputs[-1] in casts else n for n in one.nodes
+        replace(n, op="Identity", inputs=n.inputs[:1]) if n.op == "Mul" and n.inputs[1] in casts else n
+        for n in one.nodes
     ]
-    return replace(one, inputs=[INPUT], nodes=nodes).pruned()
+    return replace(one, inputs=[INPUT], nodes=nodes, constants=one.constants | ones).pruned()
 
 
 class Contenders(ExitStack):
@@ -88,9 +81,11 @@ class Contenders(ExitStack):
     def textbook(self, graph: Graph) -> Runner:
         """The graph handed to the runtime as it is, with the runtime's own optimiser and thread pool."""
         if self._device:
-            return self._on_gpu(self._device, gpu_graph(graph, self.manifest, self.textbook_precision), False)
+            return self._on_gpu(
+                self._device, with_statistics(in_float16(graph, {}), self.manifest.spread), False
+            )
         graph, manifest = with_statistics(graph, self.manifest.spread), self.manifest
-        masks = draw_masks(manifest.dropouts, manifest.passes, manifest.seed)
+        masks = draw_masks(manifest.dropouts, manifest.rounds, manifest.seed)
         # The masks are drawn beforehand and handed over as floats, which is the cheapest for this graph.
         feeds = {name: masks[name].astype(np.float32) for name in mask_inputs(graph)}
         graph.dtypes |= dict.fromkeys(feeds, np.dtype(np.float32))
@@ -120,7 +115,7 @@ class Contenders(ExitStack):
 
         return run
 
-    def eager(self, one_pass: Callable[[Any], Sequence[Any]]) -> Runner:
+    def eager(self, network: Callable[[Any], Sequence[Any]]) -> Runner:
         """The thesis's way: T passes of a PyTorch function with its own dropout, and MWUR in NumPy."""
         import torch
 
@@ -129,8 +124,11 @@ class Contenders(ExitStack):
         def run(values: np.ndarray) -> float:
             tensor = torch.from_numpy(values)[None].to(self.torch_device)
             with torch.inference_mode():
-                passes = [torch.cat([*one_pass(tensor)]) for _ in range(self.manifest.passes)]
-                images, probabilities = torch.stack(passes, 1).cpu().numpy()
+                passes = [
+                    torch.stack([each.flatten(0, -3) for each in network(tensor)])
+                    for _ in range(self.manifest.rounds)
+                ]
+                images, probabilities = torch.cat(passes, 1).cpu().numpy()
             images.mean(axis=0)
             return scores(
                 probabilities.mean(axis=0), images.std(axis=0), (probabilities > MASK_THRESHOLD).any(axis=0)
@@ -151,11 +149,11 @@ class Contenders(ExitStack):
 
         from ...edge.graph.in_torch import TorchGraph
 
-        one = TorchGraph(with_passes(graph, 1), self.torch_device)
+        one = TorchGraph(one_pass(graph), self.torch_device)
         names, dropouts = mask_inputs(graph), self.manifest.dropouts
 
-        def one_pass(values: torch.Tensor) -> list[torch.Tensor]:
+        def run(values: torch.Tensor) -> list[torch.Tensor]:
             masks = (values.new_empty(1, *each.shape).bernoulli_(1 - each.rate) for each in dropouts)
             return one({INPUT: values, **dict(zip(names, masks, strict=True))})
 
-        return one_pass
+        return run

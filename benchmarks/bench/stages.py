@@ -117,7 +117,7 @@ def time_network(
     with Contenders(bundle.manifest, backend.name, threads) as contenders:
         runners = {
             "ours": contenders.ours(graph, backend.precision, fresh=fresh),
-            WHOLE: contenders.textbook(whole_at_batch(graph, bundle.manifest.passes)),
+            WHOLE: contenders.textbook(whole_at_batch(graph, bundle.manifest.rounds)),
             SINGLE: contenders.textbook(without_dropout(graph)),
         }
         if contenders.has_pytorch():

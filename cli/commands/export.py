@@ -51,10 +51,16 @@ def _outputs(text: str) -> tuple[str, ...] | dict[str, str]:
 
 
 @click.command()
-@click.option("--model", required=True, metavar="FILE.py:CALLABLE", help="What makes the untrained network.")
+@click.option(
+    "--model",
+    required=True,
+    multiple=True,
+    metavar="FILE.py:CALLABLE",
+    help="What makes the untrained network; or an ONNX file, or several for an ensemble.",
+)
 @click.option("--model-arg", multiple=True, type=_argument, metavar="NAME=VALUE", help="An argument for it.")
 @click.option(
-    "--weights", required=True, multiple=True, type=_FILE, help="A state dict or checkpoint, or safetensors."
+    "--weights", multiple=True, type=_FILE, help="A checkpoint or safetensors; several make an ensemble."
 )
 @click.option("--weights-key", metavar="KEY", help="Which weights to take from a checkpoint with several.")
 @click.option(
@@ -81,7 +87,9 @@ def _outputs(text: str) -> tuple[str, ...] | dict[str, str]:
 @click.option(
     "--dropout", multiple=True, type=_rate, metavar="[LAYERS=]RATE", help="Such as 0.5, or 'decoder.*=0.1'."
 )
-@click.option("--passes", default=10, help=f"T, from {MIN_PASSES} to {MAX_PASSES}.")
+@click.option(
+    "--passes", type=click.IntRange(MIN_PASSES, MAX_PASSES), help="T; for one model, 10 by default."
+)
 @click.option("--seed", default=0, help="What the masks follow from.")
 @click.option("--spread", type=click.Choice(get_args(SpreadKind)), default="std", help="The uncertainty map.")
 @click.option("--ddof", type=click.IntRange(0, 1), default=0, help="Its divisor is T minus this.")
@@ -90,7 +98,7 @@ def _outputs(text: str) -> tuple[str, ...] | dict[str, str]:
     type=(click.IntRange(2), click.IntRange(2)),
     default=(256, 128),
     metavar="DEPTH WIDTH",
-    help="The grid of `focused` and `iq`.",
+    help="The grid of every front end but `rf`.",
 )
 @click.option("--dynamic-range-db", default=60.0, help="What 0 to 1 spans in the network's image.")
 @click.option(
@@ -107,9 +115,10 @@ def _outputs(text: str) -> tuple[str, ...] | dict[str, str]:
 def command(open_file: Callable[..., "Recording"], out: Path, overwrite: bool, **given: Any) -> None:
     """Turn your own trained network into a bundle, and check that nothing changed."""
     preview = out.resolve().with_name(f"{out.resolve().name}-preview.png")
-    check_outputs([out, preview], overwrite=overwrite, inputs=[*given["weights"], given["example"]])
-    if len(given["weights"]) > 1:
-        raise InputError("--weights is given more than once. Give one file.")
+    code = filter(None, (*given["model"], given["preprocess"], given["postprocess"]))
+    sources = [Path(name) for where in code for name in (where, where.rpartition(":")[0]) if name]
+    inputs = [*sources, *given["weights"], given["example"], given["expect"]]
+    check_outputs([out, preview], overwrite=overwrite, inputs=inputs)
     examples = []
     if given["example"]:
         with open_file(given["example"], all_angles=False) as recording:
@@ -123,18 +132,15 @@ def command(open_file: Callable[..., "Recording"], out: Path, overwrite: bool, *
     calibration = given["calibration"] and Bundle.load(given["calibration"]).calibration
     if given["calibration"] and not calibration:
         raise InputError(f"{given['calibration']} has no calibration.")
-    model = loading.load_model(given["model"], dict(given["model_arg"]))
-    wrapping = loading.load_weights(model, given["weights"][0], given["weights_key"])
-    count = sum(parameter.numel() for parameter in model.parameters())
-    click.echo(
-        f"network: {type(model).__name__}, {count:,} weights" + (wrapping and f", found under {wrapping}")
+    models = loading.load_models(
+        given["model"], dict(given["model_arg"]), given["weights"], given["weights_key"], click.echo
     )
     preprocess, postprocess = (
         given[key] and loading.load_step(given[key]) for key in ("preprocess", "postprocess")
     )
     bundle = export_bundle(
         Network(
-            model, preprocess, given["outputs"], given["logits"] or (), dict(given["dropout"]), postprocess
+            models, preprocess, given["outputs"], given["logits"] or (), dict(given["dropout"]), postprocess
         ),
         out,
         front_end,
@@ -150,37 +156,39 @@ def command(open_file: Callable[..., "Recording"], out: Path, overwrite: bool, *
     _finish(bundle, examples, preview)
 
 
-def _front_end(kind: str, examples: list["Frame"], shape: tuple[int, int], range_db: float) -> "FrontEndSpec":
-    from ...edge.front_ends.spec import FrontEndSpec
+def _front_end(
+    kind: FrontEndKind, examples: list["Frame"], shape: tuple[int, int], range_db: float
+) -> "FrontEndSpec":
+    from ...edge.front_ends.spec import FOR_ONE_PROBE, FrontEndSpec
 
-    values: dict[str, Any] = {"kind": kind, "image_shape": shape, "dynamic_range_db": range_db}
-    if kind == "focused":
-        values["one_way"] = bool(examples) and examples[0].acquisition.one_way
-    elif examples:
-        samples, elements = examples[0].samples.shape
-        values["trained_on"] = {
-            "acquisition": examples[0].acquisition,
-            "samples": samples,
-            "elements": elements,
-        }
-    else:
+    settings = {"image_shape": shape, "dynamic_range_db": range_db}
+    if examples:
+        return FrontEndSpec.like(examples[0], kind, **settings)
+    if kind in FOR_ONE_PROBE:
         raise InputError(
             f"an `{kind}` network knows one probe and depth. Give a recording of them with --example."
         )
-    return FrontEndSpec.parse(values, "the front end")
+    return FrontEndSpec.parse({"kind": kind, **settings}, "the front end")
 
 
 def _finish(bundle: "Bundle", examples: list["Frame"], preview: Path) -> None:
     from ...edge.backends import gpu_present
+    from ...edge.bundle import NETWORK
     from ...edge.display.pictures import side_by_side
+    from ...edge.graph.network import Graph
+    from ...edge.graph.support import lacking_in_tensorrt
+    from ...edge.outputs import whole
     from ...edge.reconstructor import Reconstructor
 
     # It may show a patient, so it stands beside the bundle and not in it.
     with Reconstructor(bundle, backend="cpu") as reconstructor:
         frame = examples[0] if examples else bundle.known_frames()[0].frame
-        side_by_side(reconstructor.reconstruct(frame)).save(preview)
+        picture = side_by_side(reconstructor.reconstruct(frame))
+    with whole(preview) as partial:
+        picture.save(partial)
     click.echo(f"Wrote {bundle.path}. Look at {preview}: its first two panels should show the same scene.")
-    if gpu_present() and find_spec("tensorrt") and find_spec("pycuda"):
+    can_build = gpu_present() and find_spec("tensorrt") and find_spec("pycuda")
+    if can_build and not lacking_in_tensorrt(Graph.from_onnx(bundle.read(NETWORK))):
         click.echo("Building the TensorRT engine; this can take minutes.")
         Reconstructor(bundle, backend="tensorrt").close()
         click.echo("The engine reproduces the known frames.")

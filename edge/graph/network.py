@@ -11,6 +11,9 @@ from onnx import helper, numpy_helper
 
 OPSET = 19
 INPUT = "input"
+CONVOLUTIONS = ("Conv", "ConvTranspose")
+RESULT = "result"
+"""Our own attribute, for an operator with several results: which one a node gives, and how many there are."""
 Shape = tuple[int, ...]
 Operand = str | np.ndarray
 
@@ -23,10 +26,14 @@ class Node:
     output: str
     attributes: dict[str, Any]
 
+    @property
+    def is_later_result(self) -> bool:
+        return self.attributes.get(RESULT, (0,))[0] > 0
+
 
 @dataclass(eq=False)
 class Graph:
-    """Nodes stand in the order in which they run. The first axis of a tensor is the batch."""
+    """Nodes stand in the order in which they run."""
 
     inputs: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
@@ -44,7 +51,14 @@ class Graph:
         return replace(self.copy(), nodes=[])
 
     def dtype(self, name: str) -> np.dtype:
+        if name in self.constants:
+            return self.constants[name].dtype
         return self.dtypes.get(name, np.dtype(np.float32))
+
+    def is_layer(self, node: Node) -> bool:
+        """Whether it is a 2-D convolution with fixed weights, the kind that the rewrites work on."""
+        is_fixed = all(name in self.constants for name in node.inputs[1:])
+        return node.op in CONVOLUTIONS and len(self.shapes[node.output]) == 4 and is_fixed
 
     def add_input(self, name: str, shape: Sequence[int], dtype: Any = np.float32) -> str:
         self.inputs.append(name)
@@ -89,6 +103,12 @@ class Graph:
             "Transpose", name, perm=list(order), shape=shape, output=output, dtype=self.dtype(name)
         )
 
+    def slice(self, name: str, axis: int, start: int, stop: int, step: int = 1) -> str:
+        shape = list(self.shapes[name])
+        shape[axis] = len(range(start, stop, step))
+        bounds = (integers([each]) for each in (start, stop, axis, step))
+        return self.add("Slice", name, *bounds, shape=shape, dtype=self.dtype(name))
+
     def _unused_name(self, stem: str) -> str:
         number = len(self.shapes)
         while f"{stem}_{number}" in self.shapes:
@@ -126,7 +146,12 @@ class Graph:
         nodes = []
         for node in self.nodes:
             domain, _, op = node.op.rpartition(":")
-            nodes.append(helper.make_node(op, node.inputs, [node.output], domain=domain, **node.attributes))
+            attributes = dict(node.attributes)
+            index, count = attributes.pop(RESULT, (0, 1))
+            outputs = [
+                node.output if each == index else f"{node.output}_unused_{each}" for each in range(count)
+            ]
+            nodes.append(helper.make_node(op, node.inputs, outputs, node.output, domain=domain, **attributes))
         inner = [node.output for node in self.nodes if with_shapes and node.output not in self.outputs]
         graph = helper.make_graph(
             nodes,
@@ -150,14 +175,15 @@ class Graph:
             graph.shapes[each.name] = tuple(axis.dim_value for axis in tensor.shape.dim)
             graph.dtypes[each.name] = np.dtype(helper.tensor_dtype_to_np_dtype(tensor.elem_type))
         for each in stored.initializer:
-            graph.constants[each.name], graph.shapes[each.name] = (
-                numpy_helper.to_array(each),
-                tuple(each.dims),
-            )
+            graph.constants[each.name] = value = numpy_helper.to_array(each)
+            graph.shapes[each.name], graph.dtypes[each.name] = value.shape, value.dtype
         for node in stored.node:
             values = {each.name: helper.get_attribute_value(each) for each in node.attribute}
             attributes = {key: v.decode() if isinstance(v, bytes) else v for key, v in values.items()}
-            graph.nodes.append(Node(node.op_type, tuple(node.input), node.output[0], attributes))
+            for index, output in enumerate(node.output):
+                if output in graph.shapes:
+                    which = {RESULT: (index, len(node.output))} if len(node.output) > 1 else {}
+                    graph.nodes.append(Node(node.op_type, tuple(node.input), output, attributes | which))
         return graph
 
 

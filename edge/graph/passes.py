@@ -6,6 +6,7 @@ import numpy as np
 
 from ..bundle import Spread
 from ..uncertainty import MASK_THRESHOLD
+from .batching import batched
 from .network import INPUT, Graph, integers, scalar
 
 PASS_OUTPUTS = ["images", "probabilities"]
@@ -21,33 +22,28 @@ def per_pass(graph: Graph) -> set[str]:
     return graph.reached_from(mask_inputs(graph))
 
 
-def with_passes(graph: Graph, passes: int, varying: set[str] | None = None) -> Graph:
-    """The same network with `passes` along the first axis of the `varying` tensors, by default `per_pass`."""
-    varying = per_pass(graph) if varying is None else varying
-    before = graph.shapes[mask_inputs(graph)[0]][0]
-    new, producers = graph.emptied(), graph.producers()
+def one_pass(graph: Graph) -> Graph:
+    """A bundle's graph. Version 1 stored all T passes, always along the first axis, and this undoes that."""
+    passes = next((graph.shapes[name][0] for name in mask_inputs(graph)), 1)
+    if passes == 1:
+        return graph
+    new, varying = graph.emptied(), per_pass(graph)
+    repeated = {node.output: node.inputs[0] for node in graph.nodes if node.output.startswith("repeated_")}
     for name in varying:
         first, *rest = graph.shapes[name]
-        new.shapes[name] = (first // before * passes, *rest)
-
-    def repeated(name: str) -> str:
-        if name in varying:
-            return name
-        if name.startswith("repeated_"):
-            name = producers[name].inputs[0]
-        if passes == 1:
-            return name
-        shape = (passes, *graph.shapes[name][1:])
-        output = f"repeated_{len(new.nodes)}_{passes}"
-        return new.add("Expand", name, integers(shape), shape=shape, output=output)
-
+        new.shapes[name] = (first // passes, *rest)
     for node in graph.nodes:
+        inputs = tuple(repeated.get(name, name) for name in node.inputs)
         if node.output in varying and node.op in ("Reshape", "Expand"):
-            node = replace(node, inputs=(node.inputs[0], new.name_of(integers(new.shapes[node.output]))))
-        elif node.output in varying and node.op == "Concat":  # The one operator that does not broadcast.
-            node = replace(node, inputs=tuple(map(repeated, node.inputs)))
-        new.nodes.append(node)
+            inputs = (inputs[0], new.name_of(integers(new.shapes[node.output])))
+        new.nodes.append(replace(node, inputs=inputs))
     return new.pruned()
+
+
+def with_passes(graph: Graph, passes: int) -> Graph:
+    """The same network with that many passes along the first axis of each tensor that a mask reaches."""
+    graph = one_pass(graph)
+    return graph if passes == 1 else batched(graph, passes, per_pass(graph))
 
 
 def split(graph: Graph) -> tuple[Graph, Graph]:

@@ -8,10 +8,9 @@ from jaxtyping import Float32, Int8
 
 from ..bundle import Manifest
 from ..choices import Precision
-from .network import Graph
-from .passes import mask_inputs, per_pass, with_statistics
+from .network import CONVOLUTIONS, Graph
+from .passes import mask_inputs, per_pass, with_passes, with_statistics
 
-CONVOLUTIONS = ("Conv", "ConvTranspose")
 # These follow a convolution into half precision. The rest (sums, logarithms, sigmoids) stays in float32.
 _SAFE_IN_HALF = {"Relu", "LeakyRelu", "Elu", "Add", "Mul", "Concat", "MaxPool", "Resize", "Pad", "Expand"}
 _SMALLEST_HALF_SCALE = 1e-6
@@ -51,10 +50,14 @@ def in_float16(graph: Graph, int8_ranges: Mapping[str, tuple[float, float]]) -> 
     born_half: set[str] = set()
     for node in graph.nodes:
         computed = [name for name in node.inputs if name and name not in graph.constants]
-        follows = node.op in _SAFE_IN_HALF and all(name in born_half or name in mask_of for name in computed)
+        follows = (
+            node.op in _SAFE_IN_HALF
+            and not node.is_later_result
+            and all(name in born_half or name in mask_of for name in computed)
+        )
         if node.op in CONVOLUTIONS or (follows and computed):
             inputs = list(map(half, node.inputs))
-            if node.op in CONVOLUTIONS and node.output in in_int8 and node.attributes["group"] == 1:
+            if graph.is_layer(node) and node.output in in_int8 and node.attributes["group"] == 1:
                 axis = CONVOLUTIONS.index(node.op)
                 largest_weights = 127 * quantised_weights(graph.constants[node.inputs[1]], axis)[1]
                 inputs[0] = _marked_for_int8(new, inputs[0], np.abs(int8_ranges[node.inputs[0]]).max())
@@ -85,12 +88,12 @@ def int8_tensors(graph: Graph) -> list[str]:
     The last convolutions stay in floats: eight bits are too few for the spread of a logit.
     """
     varying, names = per_pass(graph), []
-    convolutions = [node for node in graph.nodes if node.op in CONVOLUTIONS and node.output in varying]
+    convolutions = [node for node in graph.nodes if graph.is_layer(node) and node.output in varying]
     feeding = replace(graph, outputs=[node.inputs[0] for node in convolutions]).pruned()
     for node in feeding.nodes:
         if node.output in varying and node.op != "Cast":
             names += [name for name in (*node.inputs, node.output) if name and name not in graph.constants]
-    return list(dict.fromkeys(names))
+    return [name for name in dict.fromkeys(names) if graph.dtype(name) == np.float32]
 
 
 def _marked_for_int8(graph: Graph, name: str, largest: np.ndarray, axis: int = 0) -> str:
@@ -101,6 +104,7 @@ def _marked_for_int8(graph: Graph, name: str, largest: np.ndarray, axis: int = 0
 
 
 def gpu_graph(graph: Graph, manifest: Manifest, precision: Precision) -> Graph:
+    graph = with_passes(graph, manifest.rounds)
     if precision != "float32":
         graph = in_float16(graph, manifest.int8_ranges if precision == "int8" else {})
     return with_statistics(graph, manifest.spread)

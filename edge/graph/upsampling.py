@@ -8,13 +8,15 @@ from .passes import per_pass
 
 def _doubling(graph: Graph, node: Node | None) -> tuple[np.ndarray | None, np.ndarray | None] | None:
     """Weights and bias if the node turns each pixel into its own 2x2 block; None for plain repetition."""
-    if node is None or node.op not in ("ConvTranspose", "Resize"):
+    if node is None or node.op not in ("ConvTranspose", "Resize") or len(graph.shapes[node.output]) != 4:
         return None
     before, after = graph.shapes[node.inputs[0]], graph.shapes[node.output]
     if after[2:] != (2 * before[2], 2 * before[3]):
         return None
     if node.op == "Resize":
         return (None, None) if node.attributes["mode"] == "nearest" else None
+    if not graph.is_layer(node):
+        return None
     weights, bias = (graph.constants[name] for name in node.inputs[1:])
     return (weights, bias) if _is_plain(node, kernel=2, stride=2, pad=0) else None
 
@@ -41,7 +43,7 @@ def _fused_weights(doubling: np.ndarray | None, convolution: np.ndarray) -> np.n
 
 
 def fuse_upsampling(graph: Graph) -> Graph:
-    """Each such pair in the passes becomes a 4x4 transposed convolution of stride 2 and padding 1.
+    """Each such pair in one pass becomes a 4x4 transposed convolution of stride 2 and padding 1.
 
     New tensors are named after old ones, so that a bundle's INT8 ranges can refer to them.
     """
@@ -50,7 +52,8 @@ def fuse_upsampling(graph: Graph) -> Graph:
     owed: dict[str, str] = {}
     for node in graph.nodes:
         first = producers.get(node.inputs[0])
-        fits = node.op == "Conv" and node.output in varying and _is_plain(node, kernel=3, stride=1, pad=1)
+        is_layer = node.op == "Conv" and graph.is_layer(node) and graph.shapes[node.output][0] == 1
+        fits = is_layer and node.output in varying and _is_plain(node, kernel=3, stride=1, pad=1)
         if node.output in owed:
             each_pass, once = sorted(node.inputs, key=lambda name: name not in varying)
             once = new.add("Add", once, owed[node.output], output=f"{node.output}_once")

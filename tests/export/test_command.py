@@ -2,8 +2,11 @@
 
 import runpy
 import sys
+import zipfile
+from pathlib import Path
 from types import SimpleNamespace
 
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -119,7 +122,6 @@ def test_the_bundle_gives_the_labs_own_results_from_raw_rf(export, lab, examples
         (["--expect", "lab.py"], 2, "must be a .npy"),
         (["--outputs", "image,mask"], 2, "outside [0, 1]"),
         (["--outputs", "image=recon,mask=0"], 2, "names recon, and the network's outputs are 0, 1"),
-        (["--weights", "best.pt"], 2, "more than once"),
         (["--model-arg", "width=9"], 2, "another shape"),
         (["--front-end", "focused"], 2, "Check --front-end"),
     ],
@@ -134,3 +136,60 @@ def test_a_mistake_stops_the_export(export, tmp_path, changes, code, message):
 def test_build_says_that_it_needs_the_gpu(sonoedge):
     code, printed = sonoedge("build")
     assert code == 2 and "no NVIDIA GPU" in printed
+
+
+def test_repeated_weights_make_an_ensemble(export, lab, examples, tmp_path):
+    state = torch.load(lab.folder / "best.pt")["model_state_dict"]
+    torch.save(state | {"second.bias": state["second.bias"] + 0.004}, lab.folder / "other.pt")
+    code, printed = export("--weights", "other.pt", "--dropout", "0", "--precision", "float32")
+    assert code == 0 and "2 members share 2 passes" in printed, printed
+    with Reconstructor(tmp_path / "bundle", backend="cpu") as reconstructor:
+        result = reconstructor.reconstruct(examples[0])
+    # The two logits lie 0.004 apart, and a sigmoid's slope is y (1 - y).
+    assert result.uncertainty == pytest.approx(0.002 * result.image * (1 - result.image), abs=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_onnx_file_needs_no_source(sonoedge, tmp_path):
+    model = torch.nn.Sequential(torch.nn.Conv2d(1, 4, 1), torch.nn.Dropout(0.1), torch.nn.Conv2d(4, 1, 1))
+    how = {"dynamo": False, "training": torch.onnx.TrainingMode.TRAINING, "output_names": ["recon"]}
+    torch.onnx.export(
+        model.append(torch.nn.Sigmoid()), (torch.ones(1, 1, 32, 32),), tmp_path / "net.onnx", **how
+    )
+    code, printed = sonoedge(
+        *("export", "--model", tmp_path / "net.onnx", "--front-end", "das", "--image-shape", 32, 32),
+        *("--outputs", "image", "--dropout", "dropout.0=0.4", "--out", tmp_path / "bundle"),
+    )
+    assert code == 0 and "image from output recon, no mask" in printed and "0.4 in dropout.0" in printed, (
+        printed
+    )
+
+
+def write_torchscript(path):
+    """Only the layout of one, since PyTorch no longer writes them."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name in ("data.pkl", "constants.pkl", "code/__torch__.py"):
+            archive.writestr(f"net/{name}", "")
+
+
+@pytest.mark.parametrize(
+    ("option", "name", "write", "message"),
+    [
+        ("--model", "net.pt", write_torchscript, "is a TorchScript archive"),
+        ("--weights", "net.pt", write_torchscript, "is a TorchScript archive"),
+        ("--model", "net.h5", lambda path: h5py.File(path, "w").close(), "as Keras saves"),
+        ("--model", "net.pt", lambda path: torch.save({}, path), "A checkpoint is --weights"),
+        ("--weights", "net.onnx", Path.touch, "Give it as --model"),
+        ("--model", "net.onnx", lambda path: path.write_text("text"), "cannot be read as an ONNX model"),
+        ("--model", "net.onnx", lambda path: path.write_text("version https://git-lfs"), "Git LFS pointer"),
+    ],
+)
+def test_other_files_are_told_for_what_they_are(sonoedge, lab, tmp_path, option, name, write, message):
+    write(tmp_path / name)
+    source = (
+        ("--model", f"{lab.folder}/lab.py:Net", "--model-arg", "width=8") if option == "--weights" else ()
+    )
+    code, printed = sonoedge(
+        "export", *source, option, tmp_path / name, "--front-end", "das", "--out", tmp_path / "b"
+    )
+    assert code == 2 and message in printed

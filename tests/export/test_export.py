@@ -14,11 +14,12 @@ from sonoedge.edge.bundle import NETWORK, Spread
 from sonoedge.edge.calibration import Calibration, ErrorModel, SourceCalibration, conditions
 from sonoedge.edge.errors import CheckFailed, InputError
 from sonoedge.edge.front_ends.plan import plan_front_end
+from sonoedge.edge.graph import rewrites
 from sonoedge.edge.graph.network import Graph
-from sonoedge.edge.graph.passes import per_pass
+from sonoedge.edge.graph.passes import per_pass, with_passes
 from sonoedge.edge.graph.upsampling import fuse_upsampling
 from sonoedge.edge.masks import draw_masks
-from sonoedge.export import Network, export_bundle, precisions, rewrites
+from sonoedge.export import Network, export_bundle, precisions
 
 
 class Foreign(nn.Module):
@@ -124,8 +125,9 @@ def test_the_rewrites_leave_only_the_work_that_differs_between_passes(tmp_path, 
     bundle = export_bundle(Foreign(), tmp_path / "b", iq, passes=7)
     onnx.checker.check_model(bundle.read(NETWORK), full_check=True)
     graph = Graph.from_onnx(bundle.read(NETWORK))
-    varying = per_pass(graph)
-    assert all(graph.shapes[node.output][0] == (7 if node.output in varying else 1) for node in graph.nodes)
+    varying, batched = per_pass(graph), with_passes(graph, 7)
+    assert all(batched.shapes[node.output][0] == (7 if node.output in varying else 1) for node in graph.nodes)
+    assert [node.op for node in batched.nodes] == [node.op for node in graph.nodes]
 
     def each_pass(graph):
         return [node.op for node in graph.nodes if node.output in per_pass(graph) and node.op != "Cast"]
@@ -228,7 +230,6 @@ def test_a_mask_that_no_dropout_reaches_is_served(tmp_path, iq):
         (lambda: Network(Foreign(), rates={"decoder.*": 0.1}), r"matches no dropout.*bottom\.3"),
         (lambda: Network(Foreign(), rates={"*": 1}), "rate under 1"),
         (lambda: Network(Foreign(), lambda x: x[:, :1]), r"down\.0 failed.*\[1, 2, 32, 32\]"),
-        (lambda: Network(Foreign(), lambda x: x / x.abs().quantile(0.9)), "the preprocessing uses"),
     ],
 )
 def test_refusals_name_the_cause(tmp_path, iq, examples, network, message):

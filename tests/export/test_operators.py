@@ -2,9 +2,10 @@
 
 from contextlib import closing
 from importlib.util import find_spec
-from types import SimpleNamespace
+from itertools import batched
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from torch import nn
@@ -13,16 +14,18 @@ from torch.nn import functional as F
 from sonoedge.edge.backends.cpu.backend import CpuNetwork
 from sonoedge.edge.backends.cpu.session import session
 from sonoedge.edge.backends.cuda.tensorrt_engine import build_engine
-from sonoedge.edge.bundle import Spread
+from sonoedge.edge.bundle import Manifest
 from sonoedge.edge.errors import InputError
+from sonoedge.edge.front_ends.spec import FrontEndSpec
 from sonoedge.edge.graph.in_torch import TorchGraph
-from sonoedge.edge.graph.network import INPUT, Graph
+from sonoedge.edge.graph.network import INPUT, OPSET, Graph
+from sonoedge.edge.graph.passes import with_passes
 from sonoedge.edge.graph.precision import in_float16
+from sonoedge.edge.graph.rewrites import rewrite
+from sonoedge.edge.graph.support import NOT_IN_TENSORRT, lacking_in_tensorrt
 from sonoedge.edge.masks import draw_masks
 from sonoedge.export import Network
-from sonoedge.export.network import Member
-from sonoedge.export.rewrites import rewrite
-from sonoedge.export.trace import trace
+from sonoedge.export.ensemble import Ensemble
 
 PASSES = 3
 
@@ -32,6 +35,8 @@ def written_in_place(x):
     x[:, :, :2] = 0
     x[:, 1] *= 2
     x[..., 3:5] += x[..., :2]
+    x[:, :, 1::3] = x[:, :, :4]
+    x[x < -1] = 0.5
     return x.abs_()
 
 
@@ -46,7 +51,51 @@ def flat(layer):
     return nn.Sequential(nn.Flatten(2), layer, nn.Unflatten(2, (-1, 1)))
 
 
+class Attention(nn.Module):
+    """With the batch as the second axis, and dropouts of its own."""
+
+    def __init__(self):
+        super().__init__()
+        self.heads, self.layer = nn.MultiheadAttention(8, 2, 0.2), nn.TransformerEncoderLayer(8, 2, 6)
+
+    def forward(self, x):
+        tokens = x[:, 0].transpose(0, 1)
+        return (
+            self.layer(self.heads(tokens, tokens, tokens)[0])
+            + F.scaled_dot_product_attention(x, x, x)[0, 1, :, None]
+        )
+
+
+class OwnSettings(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("gains", torch.tensor([2.0, 3.0]))
+
+    def forward(self, x):
+        return x * float(self.gains.max()) + self.gains.tolist()[0] if self.gains[0] > 0 else x
+
+
 OPERATIONS = {
+    "attention": Attention(),
+    "delays": lambda x: (
+        F.grid_sample(x, x[:, :2].permute(0, 2, 3, 1).tanh(), align_corners=True)
+        + F.grid_sample(x, torch.linspace(-1.1, 1, 192).reshape(1, 12, 8, 2), align_corners=False)
+        + x.gather(2, (x.sigmoid() * 11).long())
+        + x.gather(2, torch.arange(12).flip(0)[:, None].expand(1, 4, 12, 8))
+    ),
+    "its own settings in Python": OwnSettings(),
+    "the batch axis moved": lambda x: (
+        (y := x[0].transpose(0, 1)).softmax(0)
+        + y.mean(0)
+        + y[1:3].sum()
+        + torch.cat([y[5:], y[:5]]).cumsum(0)
+    ),
+    "products": lambda x: (
+        torch.einsum("...Chw, ...dhw, w", x, x, torch.ones(8))[0]
+        + x[0, 0, :4] @ x[0, 1, :4].T
+        + torch.ones(4, 12) @ x[0, 0, :, :4]
+    ),
+    "sorting": lambda x: x.sort().values / x.abs().quantile(0.9),
     "arithmetic": lambda x: (
         (1 - x) * 3 / (x.abs() + 1) - torch.add(x, x.flip(2), alpha=2) + 2 / (x * x + 1) - (-x)
     ),
@@ -148,54 +197,82 @@ OPERATIONS = {
 
 
 class Around(nn.Module):
-    def __init__(self, operation):
+    """Several operations share an export, since each export takes a second."""
+
+    def __init__(self, *operations):
         super().__init__()
-        self.operation = operation
+        self.operations = operations
+        self.layers = nn.ModuleList(each for each in operations if isinstance(each, nn.Module))
 
     def forward(self, x):
-        both = self.operation(x) + self.operation(F.dropout(x, 0.3)) / 2
-        return both.flatten(1, 2), both.flatten(1, 2) / 2
+        parts = [operation(x) + operation(F.dropout(x, 0.3)) / 2 for operation in self.operations]
+        self.sizes = [part.numel() for part in parts]
+        row = torch.cat([part.reshape(1, 1, -1) for part in parts], 2)
+        return row, row / 2
 
 
 def exported(model, values):
-    member = Member(Network(model), model, values)
-    stored = rewrite(trace(member), PASSES).to_onnx(with_shapes=True)
-    return member, member.dropouts, Graph.from_onnx(stored)
+    ensemble = Ensemble(Network(model), values)
+    return ensemble, Graph.from_onnx(rewrite(ensemble.traced()).to_onnx(with_shapes=True))
 
 
-@pytest.mark.parametrize("name", OPERATIONS)
-def test_operator(name):
+@pytest.mark.parametrize("names", list(batched(OPERATIONS, 6)), ids=", ".join)
+def test_operators(names):
     traced_on, values = np.random.default_rng(0).normal(size=(2, 4, 12, 8)).astype(np.float32)
-    network, dropouts, graph = exported(Around(OPERATIONS[name]), traced_on)
-    masks = draw_masks(dropouts, PASSES, 0)
-    wanted, feeds = network.samples(values, masks), {INPUT: values[None], **masks}
-    front_end = SimpleNamespace(image_shape=wanted.shape[2:])
-    manifest = SimpleNamespace(passes=PASSES, seed=0, dropouts=dropouts, spread=Spread(), front_end=front_end)
+    model = Around(*(OPERATIONS[name] for name in names))
+    ensemble, graph = exported(model, traced_on)
+    masks = draw_masks(ensemble.dropouts, PASSES, 0)
+    wanted, feeds = ensemble.samples(values, masks), {INPUT: values[None], **masks}
+    front_end = FrontEndSpec(kind="das", image_shape=wanted.shape[2:])
+    manifest = Manifest(name="", passes=PASSES, seed=0, dropouts=ensemble.dropouts, front_end=front_end)
     with closing(CpuNetwork(graph, manifest, "float32", 1)) as cpu:
         cpu(values)
-    tensors = {key: torch.from_numpy(array) for key, array in feeds.items()}
-    for got in (list(cpu.samples.values()), session(graph, 1).run(None, feeds), TorchGraph(graph)(tensors)):
-        np.testing.assert_allclose(np.stack(got), wanted, atol=5e-5, rtol=1e-5)
-    half = in_float16(graph, {})
-    np.testing.assert_allclose(np.stack(TorchGraph(half)(tensors)), wanted, atol=0.02, rtol=0.01)
+    at_once = with_passes(graph, PASSES)
+    half, tensors = in_float16(at_once, {}), {key: torch.from_numpy(array) for key, array in feeds.items()}
+    for got, atol, rtol in (
+        (list(cpu.samples.values()), 5e-5, 1e-5),
+        (session(at_once, 1).run(None, feeds), 5e-5, 1e-5),
+        (TorchGraph(at_once)(tensors), 5e-5, 1e-5),
+        (TorchGraph(half)(tensors), 0.02, 0.01),
+    ):
+        parts = (np.split(np.stack(each), np.cumsum(model.sizes)[:-1], -1) for each in (got, wanted))
+        for name, ours, theirs in zip(names, *parts, strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=atol, rtol=rtol, err_msg=name)
+    assert not lacking_in_tensorrt(graph)
     if find_spec("tensorrt_rtx") and not find_spec("tensorrt"):
         assert build_engine(half.to_onnx())
+
+
+def test_the_list_of_what_tensorrt_lacks_is_that_of_its_parser():
+    trt = pytest.importorskip("tensorrt_rtx")
+    logger = trt.Logger()
+    network = trt.Builder(logger).create_network(0)
+    parser = trt.OnnxParser(network, logger)
+    schemas = onnx.defs.get_all_schemas_with_history()
+    operators = {each.name for each in schemas if not each.domain and each.since_version <= OPSET}
+    # Sequences and optionals never reach a bundle.
+    of_tensors = {name for name in operators if "Sequence" not in name and "Optional" not in name}
+    assert {name for name in of_tensors if not parser.supports_operator(name)} == NOT_IN_TENSORRT
+
+
+def written_through_a_view(x):
+    gains = torch.ones(2)
+    gains[:1].copy_(x.max())
+    return x if gains[0] > 0 else -x
 
 
 @pytest.mark.parametrize(
     ("operation", "message"),
     [
-        (lambda x: torch.fft.fft(x).abs(), "uses _fft_r2c.*TensorRT"),
-        (lambda x: x / x.median(), "uses median"),
-        (lambda x: x.sort().values, "uses sort"),
-        (lambda x: x / x.max() if x.max() > 0 else x, "no branches"),
-        (lambda x: x + torch.randn(8), "random numbers"),
-        (lambda x: F.alpha_dropout(x, 0.5, True), "alpha dropout"),
-        (lambda x: x.long().float(), "int64 result"),
-        (lambda x: F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2), "uses "),
+        (lambda x: x / x.median(), "cannot translate aten.median"),
+        (lambda x: x / x.max() if x.max() > 0 else x, "^layer 1 .*no branches"),
+        (written_through_a_view, "^layer 1 .*no branches"),
+        (lambda x: x + torch.randn(8), "^layer 1 .*random numbers"),
+        (lambda x: F.alpha_dropout(x, 0.5, True), "^layer 1 .*alpha dropout"),
+        (lambda x: x / x[x > 0].mean(), "^layer 1 .*fixed sizes"),
     ],
 )
 def test_what_cannot_be_exported_is_refused_with_its_layer(operation, message):
     model = nn.Sequential(nn.Identity(), Around(operation))
-    with pytest.raises(InputError, match=f"^layer 1 .*{message}"):
+    with pytest.raises(InputError, match=message):
         exported(model, np.ones((4, 12, 8), np.float32))

@@ -12,7 +12,7 @@ from ...choices import MaskMode, Precision
 from ...errors import InputError
 from ...front_ends.plan import FrontEndPlan
 from ...graph.network import INPUT, Graph
-from ...graph.passes import PASS_OUTPUTS, split, with_passes, with_statistics
+from ...graph.passes import PASS_OUTPUTS, one_pass, split, with_statistics
 from ...graph.upsampling import fuse_upsampling
 from ...masks import draw_mask, mask_keys, mask_name
 from ..interface import Backend, NetworkOutputs
@@ -44,7 +44,7 @@ class CpuNetwork:
     ) -> None:
         threads = threads or default_threads()
         self._manifest = manifest
-        self._workers = min(threads, manifest.passes)
+        self._workers = min(threads, manifest.rounds)
         self._pool = ThreadPoolExecutor(self._workers, thread_name_prefix="passes")
 
         statistics = Graph(outputs=list(PASS_OUTPUTS))
@@ -54,7 +54,7 @@ class CpuNetwork:
         }
         self._statistics = session(with_statistics(statistics, manifest.spread), 1)
 
-        graph = fuse_upsampling(with_passes(graph, 1))
+        graph = fuse_upsampling(one_pass(graph))
         masks = {mask_name(i): each.positions()[None] for i, each in enumerate(manifest.dropouts)}
         lowering = Lowering(graph, graph.emptied(), masks)
         layouts: list[Layout] = [Int8(lowering, manifest.int8_ranges)] if precision == "int8" else []
@@ -65,7 +65,7 @@ class CpuNetwork:
         self._positions = list(masks.values())
         self._masks = [
             {name: np.empty(each.shape, np.uint8) for name, each in masks.items()}
-            for _ in range(manifest.passes)
+            for _ in range(manifest.rounds)
         ]
         self._drawn_keys = np.empty(0)
 
@@ -74,11 +74,11 @@ class CpuNetwork:
     ) -> list[np.ndarray]:
         """The maps of STATISTICS. Until the next call, `samples` holds each pass's image and probability."""
         manifest = self._manifest
-        keys = mask_keys(manifest.seed, frame_id, len(manifest.dropouts), manifest.passes)
+        keys = mask_keys(manifest.seed, frame_id, len(manifest.dropouts), manifest.rounds)
         stale, self._drawn_keys = not np.array_equal(keys, self._drawn_keys), np.empty(0)
         values = self._once.run(None, {INPUT: network_input[None]})
         shared = dict(zip(self._shared_names, values, strict=True))
-        waiting = iter(range(manifest.passes))
+        waiting = iter(range(manifest.rounds))
 
         def work() -> None:
             for index in waiting:
@@ -86,7 +86,7 @@ class CpuNetwork:
                     self._draw(index, keys[:, index])
                 outputs = self._each_pass.run(None, shared | self._masks[index])
                 for samples, output in zip(self.samples.values(), outputs, strict=True):
-                    samples[index] = np.asarray(output)[0]
+                    samples[index * manifest.members : (index + 1) * manifest.members] = np.asarray(output)
 
         others = [self._pool.submit(work) for _ in range(self._workers - 1)]
         work()

@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from ...graph.network import INPUT, Graph, Node, integers
+from ...graph.network import INPUT, RESULT, Graph, Node, integers
 from .lowering import Convolution, Kernel, Layout, Lowering
 from .session import session
 
@@ -93,7 +93,7 @@ class Blocked(Layout):
         return self.graph.add("Mul", self.names[name], self.graph.cast(mask, np.float32))
 
     def other(self, node: Node) -> str | None:
-        if node.inputs[0] not in self.names:
+        if node.inputs[0] not in self.names or RESULT in node.attributes:
             return None
         shape, before, attributes = (
             self.source.shapes[node.output],

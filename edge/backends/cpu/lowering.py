@@ -153,7 +153,7 @@ def _convolutions(graph: Graph) -> dict[str, Convolution]:
     """Each convolution with the sum and the ReLU that it can absorb, by the name of the last output."""
     uses, found = graph.uses(), {}
     for node in graph.nodes:
-        if node.op in ("Conv", "ConvTranspose"):
+        if graph.is_layer(node) and graph.shapes[node.output][0] == 1:
             found[node.output] = Convolution(node, node.output)
             continue
         before = next((found[name] for name in node.inputs if name in found and uses[name] == 1), None)

@@ -43,13 +43,13 @@ class CudaNetwork:
         names = graph.inputs + graph.outputs
         self.buffers = {name: device.empty(graph.shapes[name], graph.dtype(name)) for name in names}
         self.engine = engine(graph, device, self.buffers)
-        self._keys = [device.empty((manifest.passes, 2), np.uint32) for _ in manifest.dropouts]
+        self._keys = [device.empty((manifest.rounds, 2), np.uint32) for _ in manifest.dropouts]
         self._pinned_keys = [device.pinned(keys) for keys in self._keys]
         self._drawn_keys = np.empty(0)
 
     def draw_masks(self, frame_id: int | None) -> None:
         manifest = self._manifest
-        keys = mask_keys(manifest.seed, frame_id, len(manifest.dropouts), manifest.passes)
+        keys = mask_keys(manifest.seed, frame_id, len(manifest.dropouts), manifest.rounds)
         if np.array_equal(keys, self._drawn_keys):
             return
         for index, dropout in enumerate(manifest.dropouts):
@@ -57,7 +57,7 @@ class CudaNetwork:
             self._device.upload(self._keys[index], self._pinned_keys[index])
             values, masks = int(np.prod(dropout.shape)), self.buffers[mask_name(index)]
             self._device.launch(
-                "draw_masks", values, self._keys[index], dropout.threshold, values, manifest.passes, masks
+                "draw_masks", values, self._keys[index], dropout.threshold, values, manifest.rounds, masks
             )
         self._drawn_keys = keys
 

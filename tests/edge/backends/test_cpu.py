@@ -127,6 +127,7 @@ def test_a_gpu_that_does_not_open_is_never_replaced_by_the_cpu(bundle, monkeypat
 def test_the_device_needs_no_pytorch(bundle):
     code = (
         "import sys; from sonoedge.edge import Reconstructor; import sonoedge.edge.backends.cuda;"
-        f"Reconstructor({str(bundle.path)!r}, backend='cpu'); assert 'torch' not in sys.modules"
+        f"Reconstructor({str(bundle.path)!r}, backend='cpu'); "
+        "assert not {'torch', 'onnx_ir', 'onnxscript'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

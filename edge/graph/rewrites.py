@@ -4,17 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..edge.graph.network import Graph, Node
-from ..edge.graph.passes import per_pass, with_passes
-from ..edge.graph.precision import CONVOLUTIONS
+from .network import Graph, Node
+from .passes import per_pass
 
 # f(a x) = a f(x) for a > 0, so a scale can wait until the convolution after them.
 _HOMOGENEOUS = ("Relu", "LeakyRelu", "MaxPool", "AveragePool", "Resize")
 
 
-def rewrite(graph: Graph, passes: int) -> Graph:
-    """From one pass to T, in which only the tensors that a mask reaches have the leading dimension T."""
-    return with_passes(fold_scales(split_concatenations(fold_norms(graph))), passes)
+def rewrite(graph: Graph) -> Graph:
+    return fold_scales(split_concatenations(fold_norms(graph)))
 
 
 def _by_channel(graph: Graph, node: Node) -> tuple[str, np.ndarray] | None:
@@ -43,7 +41,7 @@ def fold_norms(graph: Graph) -> Graph:
             bias = bias * values if node.op == "Mul" else bias + values
             inputs = (before.inputs[0], new.name_of(weights), new.name_of(bias))
             node = replace(before, inputs=inputs, output=node.output)
-        if node.op == "Conv" or (node.op == "ConvTranspose" and node.attributes["group"] == 1):
+        if new.is_layer(node) and (node.op == "Conv" or node.attributes["group"] == 1):
             convolutions[node.output] = node
         new.nodes.append(node)
     return new.pruned()
@@ -54,7 +52,7 @@ def split_concatenations(graph: Graph) -> Graph:
     new, producers, varying = graph.emptied(), graph.producers(), per_pass(graph)
     for node in graph.nodes:
         joined = producers.get(node.inputs[0])
-        fits = node.op in CONVOLUTIONS and node.attributes["group"] == 1 and node.output in varying
+        fits = graph.is_layer(node) and node.attributes["group"] == 1 and node.output in varying
         if not (fits and joined and joined.op == "Concat" and joined.attributes["axis"] == 1):
             new.nodes.append(node)
             continue
@@ -85,9 +83,11 @@ def fold_scales(graph: Graph) -> Graph:
             and factor > 0
         ):
             unscaled[node.output] = (node.inputs[0], factor)
-        elif node.inputs[0] in unscaled and node.op in (*_HOMOGENEOUS, *CONVOLUTIONS):
+        elif node.inputs[0] in unscaled and (
+            graph.is_layer(node) or (node.op in _HOMOGENEOUS and not node.is_later_result)
+        ):
             (source, factor), (_, *others) = unscaled[node.inputs[0]], node.inputs
-            if node.op in CONVOLUTIONS:
+            if graph.is_layer(node):
                 node = replace(
                     node, inputs=(source, new.name_of(graph.constants[others[0]] * factor), others[1])
                 )
