@@ -24,6 +24,7 @@ _TENSORRT_MEND = (
     "On a Jetson: sudo apt install python3-libnvinfer, and make the venv from /usr/bin/python3 with "
     '--system-site-packages. Elsewhere, in the checkout: pip install ".[tensorrt]"'
 )
+_DLA_MEND = "Run: sudo apt install nvidia-l4t-dla-compiler"
 _ANSWER_S = 2.5
 
 
@@ -108,9 +109,14 @@ def _pycuda() -> str:
 
 
 def _tensorrt() -> str:
-    version = _output(
-        sys.executable, "-c", "import tensorrt; print(tensorrt.__version__)", mend=_TENSORRT_MEND
-    )
+    try:
+        version = _output(
+            sys.executable, "-c", "import tensorrt; print(tensorrt.__version__)", mend=_TENSORRT_MEND
+        )
+    except CheckFailed as error:
+        if "libnvdla_compiler.so" in str(error):
+            raise CheckFailed(str(error).replace(_TENSORRT_MEND, _DLA_MEND)) from None
+        raise
     if not (10, 13) <= tuple(map(int, re.findall(r"\d+", version)[:2])) < (12, 0):
         raise CheckFailed(f"{version} is outside 10.13 to 11. On a Jetson, install JetPack 7.")
     return version

@@ -6,6 +6,7 @@ import pytest
 from sonoedge.edge.backends import gpu_present
 from sonoedge.edge.errors import CheckFailed
 from sonoedge.streaming.daemon import doctor
+from sonoedge.streaming.daemon.config import Config
 
 
 def findings(done):
@@ -52,3 +53,14 @@ def test_a_closed_device_node_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "access", lambda path, mode: path.name != "nvmap")
     with pytest.raises(CheckFailed, match=r"nvmap\. Run: sudo usermod -aG video,render"):
         doctor.gpu_permissions(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("library", "package"),
+    [("libnvdla_compiler.so", "nvidia-l4t-dla-compiler"), ("libnvinfer.so.10", "python3-libnvinfer")],
+)
+def test_why_tensorrt_does_not_import_is_told(tmp_path, monkeypatch, library, package):
+    (tmp_path / "tensorrt.py").write_text(f"raise ImportError('{library}: cannot open shared object file')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    found = next(each for each in doctor.examine(Config(backend="tensorrt")) if each.name == "TensorRT")
+    assert found.level == "FAIL" and library in found.text and f"apt install {package}" in found.text
