@@ -127,13 +127,23 @@ clean_up() {
 }
 
 install_program() {
-    local pins=() pip=("$venv/bin/python" -m pip install --quiet ${wheels:+--no-index --find-links "$wheels"})
+    local stamp pins=() pip=("$venv/bin/python" -m pip install --quiet ${wheels:+--no-index --find-links "$wheels"})
     if $needs_gpu; then
         extras+=,cuda
         pins=("cuda-bindings==$(nvcc --version | sed -n 's/.*release \([0-9]*\).*/\1/p').*")
     fi
     source_copy=$(mktemp -d)
     trap clean_up EXIT
+    # pip builds inside the source, where root's files would be in the user's way.
+    for part in "$here"/../{pyproject.toml,README.md,LICENSE*,*/__init__.py}; do
+        cp -r --no-preserve=mode "${part%/__init__.py}" "$source_copy"
+    done
+    # Adding an instance need not interrupt the other daemons, if they already run this very code.
+    stamp="$extras $(cd "$source_copy" && find . -type f ! -name '*.pyc' -exec sha256sum {} + | sort | sha256sum)"
+    if [[ -n $instance && $(cat "$venv/source" 2>/dev/null) == "$stamp" ]] && venv_fits_python; then
+        to_start=("$chosen")
+        return
+    fi
     if [[ -d $venv ]] && ! venv_fits_python; then
         echo "Another Python made $venv, so it is made anew. Install again what you added to it yourself."
         # It is put back if the new one fails. One that is already there is from a run that was cut off.
@@ -141,10 +151,7 @@ install_program() {
     fi
     [[ -d $venv ]] || "$python" -m venv --system-site-packages "$venv"
     "${pip[@]}" --upgrade --retries 1 --timeout 15 pip || echo "pip could not be upgraded, so it stays as it is."
-    # pip builds inside the source, where root's files would be in the user's way.
-    for part in "$here"/../{pyproject.toml,README.md,LICENSE*,*/__init__.py}; do
-        cp -r --no-preserve=mode "${part%/__init__.py}" "$source_copy"
-    done
+    rm -f "$venv/source"
     # With the name given, pip refuses a build that has another.
     "${pip[@]}" "sonoedge[$extras] @ file://$source_copy" "${pins[@]}" || fail "pip could not install" \
         "sonoedge; its reason is above. With no internet, pass --wheels with wheels for this checkout and Python."
@@ -152,6 +159,7 @@ install_program() {
     rm -rf "$venv.old"
     install -d "$(dirname "$launcher")" "$root/opt/sonoedge/bundles"
     ln -sfn ../../../opt/sonoedge/venv/bin/sonoedge "$launcher"
+    echo "$stamp" >"$venv/source"
 }
 
 # The first port from $1 up, in steps of $2, that no setting names.
@@ -221,6 +229,7 @@ install_service() {
     check_python
     if $needs_gpu; then check_gpu_software; fi
 
+    local to_start=("${daemons[@]}")
     install_user
     install_program
     install -d "$etc" "$units"
@@ -238,7 +247,7 @@ install_service() {
 
     systemctl daemon-reload
     systemctl start sonoedge-gpu.service
-    for name in "${daemons[@]}"; do
+    for name in "${to_start[@]}"; do
         if systemctl -q is-enabled "$name.service" || systemctl -q is-active "$name.service"; then
             start_daemon "$name" || failed+=("$name")
         fi
