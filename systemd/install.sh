@@ -79,7 +79,7 @@ check_python() {
     newest=$(<"$here/../.python-version")
     mend="Pass --python with one from $oldest to $newest, outside /home and /root."
     printf '%s\n' "$oldest" "$python_version" | sort -CV ||
-        fail "$python is Python $python_version, which is too old. On a Jetson, flash JetPack 7. Elsewhere: $mend"
+        fail "$python is Python $python_version, which is too old. $mend On a Jetson, flash JetPack 7."
     printf '%s\n' "$python_version" "$newest" | sort -CV ||
         fail "$python is Python $python_version, which is too new: ONNX Runtime and h5py have no build for it. $mend"
     [[ -n $root || ! $(realpath "$(command -v "$python")") =~ ^/(home|root)/ ]] ||

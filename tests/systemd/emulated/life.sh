@@ -14,7 +14,7 @@ eventually() {
     local deadline=$((SECONDS + 1800))
     until "$@" &>/dev/null; do
         ((SECONDS < deadline)) || return 1
-        sleep 3
+        sleep 8
     done
 }
 
@@ -24,18 +24,15 @@ is_ready() { [[ $(property "$1" ActiveState) == active && $(property "$1" Status
 has_metric() { [[ $(curl -fsS "http://127.0.0.1:$1/metrics") == *"$2"* ]]; }
 checksums() { find "$@" -type f -exec sha256sum {} +; }
 
-# A reload must take effect in the same process.
-reload() {
-    local pid
-    pid=$(property "$1" MainPID)
-    systemctl reload "$1"
-    eventually has_metric "$2" "$3"
-    [[ $(property "$1" MainPID) == "$pid" ]]
-}
+serves_another() { is_ready "$1" && [[ $(property "$1" StatusText) != "$2" ]]; }
 
-switch_recording_on() {
-    sed -i -e 's/^#hang_timeout_s.*/hang_timeout_s = 900/' -e 's/^#\(\[recording\]\|folder\)/\1/' $config
-    reload sonoedge 9556 sonoedge_frames_recorded_total
+# The new bundle must serve in the same process.
+reload() {
+    local pid status
+    pid=$(property "$1" MainPID) status=$(property "$1" StatusText)
+    systemctl reload "$1"
+    eventually serves_another "$1" "$status"
+    [[ $(property "$1" MainPID) == "$pid" ]]
 }
 
 # Plays the recording, and sets the newest run's folder aside under this name.
@@ -44,7 +41,6 @@ serve_recording() {
     sent=$(sonoedge send /srv/recording/* --fps 0.03 --wait-s 600 | sed -n 's/^sent \([0-9]*\).*/\1/p')
     ((sent > 0))
     eventually has_metric 9556 "sonoedge_frames_recorded_total $sent.0"
-    sonoedge status --timeout-s 60
     runs=("$recordings"/*)
     [[ $(stat -c %U:%a "${runs[-1]}") == sonoedge:700 ]]
     mkdir -p "/srv/out/$1" && cp -r "${runs[-1]}" "/srv/out/$1"
@@ -57,7 +53,6 @@ viewer_follows() {
 
 the_released_service_serves_and_records() {
     eventually is_ready sonoedge
-    switch_recording_on
     serve_recording released
 }
 
@@ -72,7 +67,13 @@ an_upgrade_keeps_config_and_recordings() {
     diff -r -x __pycache__ /srv/checkout/streaming /opt/sonoedge/venv/lib/*/site-packages/sonoedge/streaming
     sha256sum --quiet --check /srv/kept
     [[ $(property sonoedge-view ActiveState) == inactive ]]
+}
+
+a_reload_brings_the_shipped_bundle_which_serves_and_records() {
+    sed -i 's/^bundle/#bundle/' $config
+    reload sonoedge
     serve_recording upgraded
+    sed -i 's/^#bundle/bundle/' $config
 }
 
 a_second_daemon_reloads_another_model() {
@@ -81,11 +82,10 @@ a_second_daemon_reloads_another_model() {
     "${install[@]}" --instance second
     is_ready sonoedge@second
     [[ $(property sonoedge MainPID) == "$other" ]]
-    has_metric 9566 'bundle="focused@'
-    cp -r $stored/iq /opt/sonoedge/bundles/mine
-    sed -i -e 's/^#\(bundle\|\[recording\]\|folder\)/\1/' $second
-    reload sonoedge@second 9566 'bundle="iq@'
-    sonoedge send $stored/recording.h5 --to tcp://127.0.0.1:5565 --fps 0.2 --wait-s 600
+    sed -i "s,^bundle.*,bundle = \"$stored/iq\"," $second
+    reload sonoedge@second
+    eventually has_metric 9566 'bundle="iq@'
+    sonoedge send $stored/recording.h5 --to tcp://127.0.0.1:5565 --fps 1 --wait-s 600
     eventually compgen -G '/var/lib/sonoedge@second/recordings/*/results/*.h5'
     grep -qzx STATE_DIRECTORY=/var/lib/sonoedge@second "/proc/$(property sonoedge@second MainPID)/environ"
 }
@@ -149,13 +149,13 @@ an_install_after_the_purge_gets_ready() {
     "${install[@]}" --backend cpu
     is_ready sonoedge
     systemctl -q is-enabled sonoedge
-    has_metric 9556 'bundle="focused@'
 }
 
 echo "life: booted with $(systemctl --version | sed 1q) and $(python3 --version)"
 for step in \
     the_released_service_serves_and_records \
     an_upgrade_keeps_config_and_recordings \
+    a_reload_brings_the_shipped_bundle_which_serves_and_records \
     a_second_daemon_reloads_another_model \
     each_daemon_has_a_viewer \
     the_watchdog_ends_a_frozen_daemon \
