@@ -16,7 +16,14 @@ from ..edge.masks import Dropout
 from .stages import in_words
 
 _ELEMENT_WISE = (functional.dropout, torch.dropout, torch.dropout_)
-_BY_CHANNEL = (functional.dropout1d, functional.dropout2d, functional.dropout3d, torch.feature_dropout)
+_BY_CHANNEL = (
+    functional.dropout1d,
+    functional.dropout2d,
+    functional.dropout3d,
+    torch.feature_dropout,
+    torch.feature_dropout_,
+)
+_IN_PLACE = (torch.dropout_, torch.feature_dropout_)
 _ALPHA = (functional.alpha_dropout, functional.feature_alpha_dropout)
 # With any other number of axes, these two take the first for the channels.
 _AXES_WITH_BATCH = {functional.dropout1d: 3, functional.dropout3d: 5}
@@ -82,7 +89,7 @@ class MaskedDropout(TorchFunctionMode):
         if (mask := self._next_mask(rate, shape)) is None:
             return values
         dropped = values * mask * (1 / (1 - rate))
-        return values.copy_(dropped) if in_place or func is torch.dropout_ else dropped
+        return values.copy_(dropped) if in_place or func in _IN_PLACE else dropped
 
     def _attend(
         self,

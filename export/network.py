@@ -85,14 +85,16 @@ class Member(nn.Module):
     @contextmanager
     def _running(self, masks: Any, is_on: Callable[[Switch], bool]) -> Iterator[MaskedDropout]:
         with running_layer(self.stages) as layer:
+            dropout = MaskedDropout(layer, self.network.rates, masks)
             try:
-                with switched(is_on), MaskedDropout(layer, self.network.rates, masks) as dropout:
+                with switched(is_on), dropout:
                     yield dropout
             except SonoedgeError:
                 raise
             except Exception as error:
                 raise LayerFailed(layer(), error, self.example.shape) from error
-        self._matched |= dropout.matched
+            finally:
+                self._matched |= dropout.matched
 
     @torch.no_grad()
     def _trial(self, is_on: Callable[[Switch], bool], first_dropping: int | None) -> Trial:

@@ -6,6 +6,7 @@ the modules' flags will do. Each place in the code that reads the flag is a swit
 
 import inspect
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -97,7 +98,7 @@ def dropout_switches(run: Callable[[Callable[[Switch], bool], int | None], Trial
             return other not in off
 
         trial = run(is_on, None)
-        if len(trial.dropouts) <= len(best.dropouts):
+        if not (gained := Counter(trial.dropouts) - Counter(best.dropouts)):
             continue
         if trial.does_all_of(evaluated):
             on, best = set(trial.switches) - off, trial
@@ -108,9 +109,7 @@ def dropout_switches(run: Callable[[Callable[[Switch], bool], int | None], Trial
         if trial.dropouts[: len(best.dropouts)] != best.dropouts or any(
             output not in beside for output in evaluated.outputs
         ):
-            layer = next(
-                (each for each in trial.dropouts if each not in best.dropouts), trial.dropouts[-1]
-            ).layer
+            layer = next(iter(gained)).layer
             raise InputError(
                 f"`training` in line {switch.position[0]} of {switch.file} turns on a dropout in "
                 f"{in_words(layer)}, and also changes what eval() computes. Give the dropout an `if` of its "

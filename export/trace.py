@@ -15,11 +15,11 @@ from torch import Tensor, nn
 from ..edge.errors import InputError
 from ..edge.graph.importing import import_model
 from ..edge.graph.network import INPUT, OPSET, Graph
+from ..edge.graph.translations import TRANSLATIONS, without_einsum
 from ..edge.masks import mask_name
 from .constants import NotedConstants, ReplayedConstants
 from .network import LayerFailed, Member
 from .stages import in_words, layer_name
-from .translations import TRANSLATIONS, without_einsum
 
 
 class _Traced(nn.Module):

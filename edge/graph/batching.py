@@ -17,7 +17,7 @@ _ELEMENT_WISE = {
     *("Abs", "Acos", "Acosh", "Add", "And", "Asin", "Asinh", "Atan", "Atanh", "Cast", "Ceil", "Celu", "Cos"),
     *("Cosh", "Div", "Elu", "Equal", "Erf", "Exp", "Floor", "Greater", "GreaterOrEqual", "HardSigmoid"),
     *("HardSwish", "Identity", "IsInf", "IsNaN", "LeakyRelu", "Less", "LessOrEqual", "Log", "Max", "Min"),
-    *("Mish", "Mod", "Mul", "Neg", "Not", "Or", "Pow", "PRelu", "Reciprocal", "Relu", "Round", "Selu"),
+    *("Mod", "Mul", "Neg", "Not", "Or", "Pow", "PRelu", "Reciprocal", "Relu", "Round", "Selu"),
     *("Sigmoid", "Sign", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt", "Sub", "Tan", "Tanh", "Where", "Xor"),
 }
 _BY_SAMPLE = {
@@ -60,7 +60,8 @@ class _Batcher:
         elif op in ("GatherND", "ScatterND") and self._has_fixed_places(node):
             places = one.constants[others[0]].copy()
             places[..., 0] %= one.shapes[source][0]
-            step = one.shapes[source][0] * (np.arange(places.shape[-1]) == 0)
+            step = np.zeros(places.shape[-1], places.dtype)
+            step[0] = one.shapes[source][0]
             places = np.concatenate([places + index * step for index in range(self.passes)])
             self._together(node, self._repeated(source), places, *map(self._repeated, others[1:]))
         elif self.varying.intersection(rest) or node.is_later_result:

@@ -99,6 +99,9 @@ class _Writer:
                 return graph.slice(self.source, axis, start, start + self.shape[axis])
             case "Pad" if self._are_constant(inputs[1:]):
                 return self._pad()
+            case "Mish":  # ONNX Runtime's own takes twice as long.
+                softplus = graph.add("Log", graph.add("Add", graph.add("Exp", self.source), scalar(1)))
+                return self._add("Mul", self.source, graph.add("Tanh", softplus))
             case "Pow" if graph.shapes[inputs[1]] == () and self._setting(1, None) == 2:
                 return self._add("Mul", self.source, self.source)
             case "Add" | "Mul" if self.source in graph.constants:

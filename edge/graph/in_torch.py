@@ -21,7 +21,7 @@ _SAME_NAME = (
 )
 _FUNCTIONS: dict[str, Operation] = {
     **{op: getattr(torch, op.lower()) for op in _SAME_NAME},
-    **{op: getattr(functional, op.lower()) for op in ("HardSwish", "Mish", "Softplus", "Softsign")},
+    **{op: getattr(functional, op.lower()) for op in ("HardSwish", "Softplus", "Softsign")},
     **{op: getattr(torch, f"logical_{op.lower()}") for op in ("And", "Not", "Or", "Xor")},
     "Div": lambda x, y: torch.div(x, y, rounding_mode=None if x.is_floating_point() else "trunc"),
     "Equal": torch.eq,

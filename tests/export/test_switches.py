@@ -86,12 +86,15 @@ def test_a_clamp_that_the_example_does_not_reach_is_kept():
         lambda self, x: F.dropout(x + torch.randn_like(x)) if self.training else x,
         lambda self, x: F.dropout(x) if self.training else x.clamp(max=50),
         lambda self, x: (F.dropout(x), x + 1) if self.training else x,
+        lambda self, x: self.dropout(F.l1_loss(F.dropout(x), None) if self.training else x),
     ],
 )
 def test_a_dropout_that_cannot_be_had_alone_is_refused_with_its_line(forward):
     with pytest.raises(InputError, match=rf"line {forward.__code__.co_firstlineno} of .*test_switches"):
         member_of(Written(forward))
-    assert not member_of(Written(forward), rates={"forward": 0}).dropouts
+    assert "forward" not in [
+        each.layer for each in member_of(Written(forward), rates={"forward": 0}).dropouts
+    ]
 
 
 @pytest.mark.parametrize("dropout", [F.dropout1d, F.dropout2d, F.dropout3d])

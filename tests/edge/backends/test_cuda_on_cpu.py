@@ -5,6 +5,7 @@ from dataclasses import astuple
 
 import numpy as np
 import pytest
+from torch import nn
 
 from sonoedge.edge.acquisition import Acquisition
 from sonoedge.edge.backends import open_backend
@@ -15,6 +16,7 @@ from sonoedge.edge.backends.cuda.front_end import CudaFrontEnd
 from sonoedge.edge.front_ends.plan import input_shape, plan_front_end
 from sonoedge.edge.front_ends.spec import FrontEndSpec
 from sonoedge.edge.parity import reproduce_known_frames
+from sonoedge.export import Network, export_bundle
 from sonoedge.simulation.scenes import simulate_like
 
 
@@ -84,6 +86,20 @@ def test_frames_match_the_cpu_as_settings_masks_and_threads_change(
                 assert np.abs(ours.astype(float) - theirs).mean() < 1e-4
     assert pretend_gpu.graph_launches == (0 if capture_fails else 3)
     assert not pretend_gpu.graphs and not pretend_gpu.contexts
+
+
+def test_an_ensemble_with_and_without_dropout_matches_the_cpu(pretend_gpu, frames, tmp_path):
+    models = [nn.Sequential(nn.Conv2d(2, 4, 1), nn.Dropout(rate), nn.Conv2d(4, 1, 1)) for rate in (0, 0.3)]
+    spec = FrontEndSpec(kind="das-iq", image_shape=(32, 16))
+    network = Network(models, postprocess=nn.Sigmoid(), outputs=("image",))
+    bundle = export_bundle(network, tmp_path / "b", spec, passes=6, precision="float32")
+    call = plan_of(spec, frames[0]), frames[0].samples, None
+    with (
+        CudaBackend(pretend_gpu.engine(), bundle, "float32", "fixed") as gpu,
+        open_backend(bundle, "cpu") as cpu,
+    ):
+        for ours, theirs in zip(astuple(gpu.run(*call)), astuple(cpu.run(*call)), strict=True):
+            assert np.abs(ours.astype(float) - theirs).mean() < 1e-4
 
 
 def test_half_precision_reproduces_the_known_frames_and_old_settings_are_let_go(pretend_gpu, bundle, frames):

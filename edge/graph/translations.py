@@ -1,4 +1,7 @@
-"""The few operators for which PyTorch has no translation, a slow one, or one that TensorRT lacks."""
+"""The few operators for which PyTorch has no translation, a slow one, or one that TensorRT lacks.
+
+Only export imports this.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -86,6 +89,11 @@ def _write_slice(
     return op.Concat(*parts, axis=dim)
 
 
+def _write_index(values: Any, part: Any, dim: int, index: int) -> Any:
+    start = index % values.shape[dim]
+    return _write_slice(values, op.Unsqueeze(part, [dim]), dim, start, start + 1)
+
+
 def _hypotenuse(x: Any, y: Any) -> Any:
     return op.Sqrt(op.Add(op.Mul(x, x), op.Mul(y, y)))
 
@@ -107,5 +115,6 @@ TRANSLATIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     _aten.adaptive_avg_pool2d.default: _adaptive_average,
     _aten._adaptive_avg_pool2d.default: _adaptive_average,
     _aten.slice_scatter.default: _write_slice,
+    _aten.select_scatter.default: _write_index,
     _aten.hypot.default: _hypotenuse,
 }
