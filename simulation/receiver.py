@@ -1,6 +1,6 @@
 """What a scanner does to echoes on their way to a file: uneven gain, noise, ring-down and a converter."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Float, Float32, Int16
@@ -19,6 +19,8 @@ class Receiver:
     ring_down: float = 0.0
     """The transmit pulse's leak into the receiver, against the echoes' RMS."""
     blank_samples: int = 0
+    padded_samples: int = 0
+    """Blank rows at the end, as where a buffer is longer than the acquisition."""
     peak_of_rail: float = 0.7
     rail: int = 16383
 
@@ -29,7 +31,7 @@ class Receiver:
         frequency_hz = np.linspace(0, 2, 33) * physics.pulse_frequency_hz
         level = np.linalg.norm(physics.spectrum(frequency_hz, path_m[:, None]), axis=1)
         gain = (level[0] / level) ** self.depth_compensation
-        gain[: self.blank_samples] = 0
+        gain[: self.blank_samples] = gain[samples - self.padded_samples :] = 0
         return gain[:, None].astype(np.float32)
 
     def digitise(
@@ -67,7 +69,7 @@ def varied_receiver(rng: np.random.Generator, shape: tuple[int, int]) -> Receive
     if rng.random() < 0.3:
         from_edge = np.minimum(np.arange(elements), np.arange(elements)[::-1])
         gain_db -= rng.uniform(0, 9) * np.exp(-from_edge / rng.uniform(1, 6))
-    return Receiver(
+    receiver = Receiver(
         snr_db=rng.uniform(10, 35),
         element_gain=10 ** (gain_db / 20),
         depth_compensation=0.0 if rng.random() < 0.15 else rng.uniform(0.5, 1.1),
@@ -76,3 +78,6 @@ def varied_receiver(rng: np.random.Generator, shape: tuple[int, int]) -> Receive
         peak_of_rail=rng.uniform(0.2, 1.15),
         rail=2 ** int(rng.integers(11, 16)) - 1,
     )
+    if rng.random() < 0.1:
+        return replace(receiver, padded_samples=int(rng.uniform(0.02, 0.35) * samples))
+    return receiver

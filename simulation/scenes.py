@@ -1,5 +1,6 @@
 """Whole scenes: a probe, a phantom, the recorded frame, and the image and mask that it should give."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,10 +8,10 @@ import scipy.ndimage
 import scipy.signal
 
 from ..edge.acquisition import Acquisition, Frame, RecordedFrame
-from ..edge.choices import SceneKind
+from ..edge.choices import Lighting, SceneKind
 from ..edge.front_ends.beamforming import image_depth_m
-from ..edge.front_ends.levels import log_scale, white_power
-from ..edge.front_ends.reference import compound_power
+from ..edge.front_ends.levels import white_power
+from ..edge.front_ends.reference import Compound, compound_power
 from ..edge.front_ends.spec import DYNAMIC_RANGE_DB, IMAGE_SHAPE
 from ..edge.schema import Schema
 from .acoustics import Physics, echoes
@@ -60,6 +61,7 @@ class Scene:
         rng: np.random.Generator,
         target_angles_rad: tuple[float, ...] = (),
         image_shape: tuple[int, int] = IMAGE_SHAPE,
+        lighting: Lighting = "even",
     ) -> RecordedFrame:
         """One frame. Its target compounds noise-free echoes of `target_angles_rad`, if there are any."""
         acquisition = self.acquisition
@@ -78,12 +80,26 @@ class Scene:
             Frame(clean[angles_rad.index(angle)] * gain, acquisition.model_copy(update={"angle_rad": angle}))
             for angle in target_angles_rad
         ]
-        target = log_scale(compound_power(steered, depth_m, image_shape), white, DYNAMIC_RANGE_DB).clip(0, 1)
+        target = Compound.of(steered, depth_m, image_shape).image(DYNAMIC_RANGE_DB, lighting, white)
         half_m = acquisition.element_x_m(self.shape[1])[-1]
         mask = self.phantom.mask(
             np.linspace(-half_m, half_m, image_shape[1]), np.linspace(*depth_m, image_shape[0])
         )
         return RecordedFrame(frame, target=target, target_mask=mask)
+
+    def record_angles(self, rng: np.random.Generator, angles_rad: Sequence[float]) -> tuple[Frame, ...]:
+        """An audit: each angle under its own noise, and all at one gain."""
+        settings = [self.acquisition.model_copy(update={"angle_rad": float(angle)}) for angle in angles_rad]
+        clean = echoes(self.phantom.scatterers, self.acquisition, self.shape, self.physics, angles_rad)
+        # Side by side, the angles are digitised as one wide frame.
+        receiver = replace(
+            self.receiver, element_gain=np.resize(self.receiver.element_gain, clean[:, 0].size)
+        )
+        samples, _ = receiver.digitise(rng, np.hstack(list(clean)), self.acquisition, self.physics)
+        shots = np.hsplit(samples, len(settings))
+        return tuple(
+            Frame(shot.copy(), each, source=SOURCE) for shot, each in zip(shots, settings, strict=True)
+        )
 
 
 def region_of(acquisition: Acquisition, shape: tuple[int, int]) -> Region:
@@ -149,11 +165,13 @@ def cyst_scene(rng: np.random.Generator, acquisition: Acquisition, shape: tuple[
     return Scene(acquisition, shape, physics, Receiver(snr_db=30), phantom)
 
 
-def simulate_scene(kind: SceneKind, seed: int | tuple[int, ...], setup: Setup | None = None) -> RecordedFrame:
+def simulate_scene(
+    kind: SceneKind, seed: int | tuple[int, ...], setup: Setup | None = None, lighting: Lighting = "even"
+) -> RecordedFrame:
     """A frame with its target and mask. The thesis's target is its own angle; `tissue` compounds 21."""
     rng = np.random.default_rng(seed)
     if kind == "tissue":
-        return tissue_scene(rng).record(rng, COMPOUND_ANGLES_RAD)
+        return tissue_scene(rng).record(rng, COMPOUND_ANGLES_RAD, lighting=lighting)
     setup = setup or SETUPS[kind]
     if kind == "thesis":
         scene = cyst_scene(rng, setup.acquisition, setup.shape)

@@ -79,7 +79,7 @@ def showcase(rng: np.random.Generator, region: Region) -> Phantom:
 
 
 def varied_tissue(rng: np.random.Generator, region: Region) -> Phantom:
-    """Anything from a plain phantom to layered muscle, with or without cysts; now and then, things in water."""
+    """From a plain phantom to layered muscle, with or without cysts and a vessel; now and then, things in water."""
     if (tank := rng.spawn(1)[0]).random() < 0.07:
         return _water_tank(tank, region)
     if rng.random() < 0.04:
@@ -98,6 +98,11 @@ def varied_tissue(rng: np.random.Generator, region: Region) -> Phantom:
         parts.append(_points(rng, region, int(rng.integers(1, 14)), (14, rng.uniform(20, 40))))
 
     cysts = tuple(_blob(rng, region, (7, 27)) for _ in range(rng.choice(4, p=(0.25, 0.45, 0.2, 0.1))))
+    if rng.random() < 0.2:
+        vessel = _vessel(rng, region)
+        across = vessel.scaled_distance(x_m, z_m)
+        level_db += rng.uniform(0, 10) * (across < rng.uniform(1.1, 1.5))  # its wall
+        cysts = (*cysts[:1], vessel)
     if not cysts and rng.random() < 0.35:
         level_db += _shadow_db(rng, region, x_m, z_m)
     return _assemble(rng, [Scatterers(x_m, z_m, speckle.amplitude * 10 ** (level_db / 20)), *parts], cysts)
@@ -160,6 +165,14 @@ def _blob(rng: np.random.Generator, region: Region, radius_wavelengths: tuple[fl
         return Blob(*region.place(rng, radius_m), radius_m)
     shape = (rng.uniform(1, 2.5), rng.normal(0, 0.6), rng.uniform(0, 0.1))
     return Blob(*region.place(rng, radius_m), radius_m, *shape)
+
+
+def _vessel(rng: np.random.Generator, region: Region) -> Blob:
+    """Seen lengthwise: an ellipse that is longer than the image is wide, or that leaves the plane within it."""
+    radius_m = min(rng.uniform(3, 16) * region.wavelength_m, 0.12 * (region.far_m - region.near_m))
+    half_length_m = max(region.half_width_m * np.exp(rng.uniform(-0.7, 2.5)), radius_m)
+    x_m, z_m = region.place(rng, radius_m)
+    return Blob(x_m / 2, z_m, (radius_m * half_length_m) ** 0.5, half_length_m / radius_m, rng.normal(0, 0.2))
 
 
 def _points(

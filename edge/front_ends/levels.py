@@ -4,11 +4,15 @@ import numba
 import numpy as np
 from jaxtyping import Float32, Inexact, Shaped
 
+from ..errors import FrameRejected
+
 # White is the brightest pixel, so nothing burns out; but at least this far above the mean envelope,
 # so that even tissue is grey and does not flicker with its brightest speckle.
 HEADROOM_DB = 20.0
 SMALLEST_POWER = 1e-30
 _BEYOND_CHANCE = 25
+# Sums of larger samples overflow single precision.
+_LARGEST = 1e30
 
 
 def single_precision(
@@ -25,6 +29,24 @@ def condition(samples: Shaped[np.ndarray, "samples elements"]) -> Inexact[np.nda
     """
     conditioned = single_precision(samples)
     _centre_and_scale(conditioned.view(np.float32), np.iscomplexobj(conditioned))
+    return conditioned
+
+
+def require_usable(samples: np.ndarray) -> np.ndarray:
+    """The conditioned samples, unless there is nothing to make a picture of."""
+    if samples.dtype.kind in "fc":
+        with np.errstate(over="ignore"):
+            values = single_precision(samples).view(np.float32)
+        if not -_LARGEST < values.min() <= values.max() < _LARGEST:
+            raise FrameRejected(
+                "non_finite",
+                f"The frame holds NaN, infinite or absurd (over {_LARGEST:g}) samples. Check the sender's dtype.",
+            )
+    conditioned = condition(samples)
+    if not conditioned[len(conditioned) // 2].any() and not conditioned.any():
+        raise FrameRejected(
+            "blank", "Every element holds one constant value. Check that the scanner is acquiring."
+        )
     return conditioned
 
 

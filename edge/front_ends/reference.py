@@ -1,58 +1,111 @@
 """The pictures that need no network: plain delay and sum, and the compound of many angles."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Self
 
 import numpy as np
 from jaxtyping import Float32
 
-from ..acquisition import Frame, RecordedFrame
-from ..errors import InputError
-from .beamforming import DAS_WINDOW, Window, image_depth_m, plan_beamformer
+from ..acquisition import Frame, least_steered
+from ..choices import Lighting
+from .beamforming import DAS_WINDOW, Beamformer, Window, image_depth_m, plan_beamformer
 from .levels import condition, log_scale, white_power
-from .spec import DYNAMIC_RANGE_DB, IMAGE_SHAPE, FrontEndSpec
+from .lighting import Illumination, illumination
+from .spec import DYNAMIC_RANGE_DB, IMAGE_SHAPE
 
-# Fewer angles make a picture hardly better than the one that it should judge.
-FEWEST_REFERENCE_ANGLES = 3
+_KEPT_ANGLES = 128
 
 
-def compound_power(
-    frames: Sequence[Frame],
-    depth_m: tuple[float, float],
-    image_shape: tuple[int, int],
-    window: Window = DAS_WINDOW,
-) -> Float32[np.ndarray, "depth width"]:
-    """The power of the mean of the frames' complex images. Their samples are single precision, on one scale."""
-    beamformers = [
-        plan_beamformer(
-            frame.acquisition.model_copy(update={"depth_m": depth_m}), frame.samples.shape, image_shape
+@dataclass(frozen=True, eq=False)
+class Compound:
+    """The complex images of several angles, summed up. Their samples are single precision, on one scale."""
+
+    frames: Sequence[Frame]
+    x_m: tuple[float, float]
+    z_m: tuple[float, float]
+    power: Float32[np.ndarray, "depth width"]
+    """Of their mean."""
+    mean_power: Float32[np.ndarray, "depth width"]
+    straight_power: Float32[np.ndarray, "depth width"]
+    """Of the angle nearest 0 alone."""
+
+    @classmethod
+    def of(
+        cls,
+        frames: Sequence[Frame],
+        z_m: tuple[float, float],
+        image_shape: tuple[int, int],
+        window: Window = DAS_WINDOW,
+    ) -> Self:
+        straight, windows = least_steered(frames), np.array([window], np.float32)
+        beamformer = beamformer_of(straight, z_m, image_shape)
+        total = beamformer(straight.samples, windows)[0]
+        squares = np.square(total)
+        straight_power = beamformer.pixel_power(squares.sum(axis=(1, 2)))
+        for frame in frames:
+            if frame is not straight:
+                sums = beamformer_of(frame, z_m, image_shape)(frame.samples, windows)[0]
+                total += sums
+                squares += np.square(sums)
+        power, mean_power = (
+            beamformer.pixel_power(each.sum(axis=(1, 2)))
+            for each in (np.square(total / len(frames)), squares / len(frames))
         )
-        for frame in frames
-    ]
-    windows = np.array([window], np.float32)
-    total = sum(
-        beamform(frame.samples, windows)[0] for beamform, frame in zip(beamformers, frames, strict=True)
+        return cls(frames, beamformer.x_m, z_m, power, mean_power, straight_power)
+
+    @property
+    def illumination(self) -> Illumination:
+        settings = tuple(frame.acquisition for frame in self.frames)
+        return illumination(settings, self.frames[0].samples.shape, self.x_m, self.z_m, self.power.shape)
+
+    def image(
+        self, dynamic_range_db: float, lighting: Lighting, white: float | None = None
+    ) -> Float32[np.ndarray, "depth width"]:
+        """By default on the grey scale of the angle nearest 0."""
+        is_relit = lighting == "even" and len(self.frames) > 1
+        power = self.power * self.illumination.gain if is_relit else self.power
+        return log_scale(power, white or white_power(self.straight_power), dynamic_range_db).clip(0, 1)
+
+
+def beamformer_of(frame: Frame, z_m: tuple[float, float], image_shape: tuple[int, int]) -> Beamformer:
+    return _kept_beamformer(
+        frame.acquisition.model_copy(update={"depth_m": z_m}), frame.samples.shape, image_shape
     )
-    return beamformers[0].pixel_power(np.square(total / np.float32(len(frames))).sum(axis=(1, 2)))
+
+
+# Planning takes as long as beamforming, and a scanner sends the same angles again and again.
+_kept_beamformer = lru_cache(maxsize=_KEPT_ANGLES)(plan_beamformer)
+
+
+def conditioned_together(frames: Sequence[Frame]) -> list[Frame]:
+    """So that the angles keep their relative gain."""
+    parts = np.hsplit(condition(np.hstack([frame.samples for frame in frames])), len(frames))
+    return [
+        replace(frame, samples=np.ascontiguousarray(part)) for part, frame in zip(parts, frames, strict=True)
+    ]
 
 
 def compound(
     frames: Sequence[Frame],
     image_shape: tuple[int, int] = IMAGE_SHAPE,
     dynamic_range_db: float = DYNAMIC_RANGE_DB,
+    lighting: Lighting = "even",
 ) -> Float32[np.ndarray, "depth width"]:
-    """The compounded image, with the extent and the grey scale of the frame nearest 0 degrees."""
-    # Conditioned together, so that the angles keep their relative gain.
-    joined = condition(np.hstack([frame.samples for frame in frames]))
-    parts = np.hsplit(joined, len(frames))
-    scaled = [
-        Frame(np.ascontiguousarray(part), frame.acquisition)
-        for part, frame in zip(parts, frames, strict=True)
-    ]
-    straight = min(scaled, key=lambda frame: abs(frame.acquisition.angle_rad))
-    depth_m = image_depth_m(straight.acquisition, len(straight.samples))
-    white = white_power(compound_power([straight], depth_m, image_shape))
-    return log_scale(compound_power(scaled, depth_m, image_shape), white, dynamic_range_db).clip(0, 1)
+    """The compounded image, with the extent and the grey scale of the frame nearest 0 degrees. It is not judged."""
+    straight = least_steered(frames)
+    z_m = image_depth_m(straight.acquisition, len(straight.samples))
+    return Compound.of(conditioned_together(frames), z_m, image_shape).image(dynamic_range_db, lighting)
+
+
+def compound_power(
+    frames: Sequence[Frame],
+    z_m: tuple[float, float],
+    image_shape: tuple[int, int],
+    window: Window = DAS_WINDOW,
+) -> Float32[np.ndarray, "depth width"]:
+    return Compound.of(frames, z_m, image_shape, window).power
 
 
 def das_image(
@@ -62,30 +115,3 @@ def das_image(
     samples, elements = frame.samples.shape
     half_m = float(frame.acquisition.element_x_m(elements)[-1])
     return compound([frame], image_shape), (-half_m, half_m), image_depth_m(frame.acquisition, samples)
-
-
-def has_reference(recorded: RecordedFrame) -> bool:
-    return recorded.target is not None or len(recorded.angles) >= FEWEST_REFERENCE_ANGLES
-
-
-def reference_image(
-    recorded: RecordedFrame, spec: FrontEndSpec, z_m: tuple[float, float]
-) -> Float32[np.ndarray, "depth width"]:
-    """What a frame should look like between the depths `z_m`: its target, or else the compound of its angles."""
-    name = f"Frame {recorded.frame.frame_id} of {recorded.clip}"
-    for given in (recorded.target, recorded.target_mask):
-        if given is not None and given.shape != spec.image_shape:
-            raise InputError(
-                f"{name} has a target of shape {given.shape}; the network's image is {spec.image_shape}."
-            )
-    if recorded.target is not None:
-        return recorded.target
-    if not has_reference(recorded):
-        raise InputError(
-            f"{name} has no reference. Pass --targets, or use recordings with {FEWEST_REFERENCE_ANGLES} or more angles."
-        )
-    angles = [
-        replace(frame, acquisition=frame.acquisition.model_copy(update={"depth_m": z_m}))
-        for frame in recorded.angles
-    ]
-    return compound(angles, spec.image_shape, spec.dynamic_range_db)
