@@ -51,6 +51,8 @@ def measure(reduced: Reductions) -> RfMeasures:
     snr_db = _snr_by_depth_db(reduced, power, quiet)
     echo = np.maximum(shapes - 1.2 * shapes[:, quiet].mean(axis=1, keepdims=True), _TINY).sum(axis=0)
     echo[blocks.ratio < _SLOW_DRIFT_RATIO] = 0
+    # A converter's tone at half the rate fills the bins around it, and the front end filters it away.
+    echo[blocks.at_half_rate & ~blocks.in_band] = _TINY
     echo /= echo.sum()
     element_energy = reduced.energy.reshape(reduced.spectra.shape[2], -1).sum(axis=1, dtype=np.float64)
     clipped_samples, clipped_energy = _clipped_shares(reduced)

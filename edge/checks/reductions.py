@@ -31,6 +31,7 @@ class Blocks:
     ratio: Float[np.ndarray, " bins"]
     """The frequency of each bin before any aliasing, over the stated centre frequency."""
     in_band: Bool[np.ndarray, " bins"]
+    at_half_rate: Bool[np.ndarray, " bins"]
 
 
 @once_per_settings
@@ -54,6 +55,7 @@ def _plan_blocks(acquisition: Acquisition, samples: int, z_m: tuple[float, float
         np.hanning(length + 1)[:-1].astype(np.float32),
         1 + offset_hz / center_hz,
         np.abs(offset_hz) <= usable_half_band_hz(acquisition),
+        np.abs(np.arange(len(offset_hz)) - length // 2) <= 1,
     )
 
 
