@@ -11,9 +11,8 @@ import click
 import numpy as np
 from tqdm import tqdm
 
-from sonoedge.calibration.metrics import mae
 from sonoedge.edge import Reconstructor, open_recording
-from sonoedge.edge.front_ends.reference import reference_image
+from sonoedge.edge.audits.references import reference_of
 from sonoedge.edge.readers import read_settings
 from sonoedge.simulation import faults
 from sonoedge.training.studies.report import table
@@ -42,19 +41,23 @@ CASES = [
 def main(scenes: Path, bundle: Path | None, settings: Path | None, frames: int) -> None:
     clean = list(islice(open_recording(scenes, settings=settings and read_settings(settings)), frames))
     with Reconstructor(bundle) as reconstructor:
-        spec = reconstructor.bundle.manifest.front_end
-        targets = [reference_image(each, spec, reconstructor.reconstruct(each.frame).z_m) for each in clean]
+        manifest = reconstructor.bundle.manifest
+        healthy = [reconstructor.reconstruct(each.frame) for each in clean]
+        references = [
+            reference_of(each, manifest.front_end, manifest.lighting, result.z_m)
+            for each, result in zip(clean, healthy, strict=True)
+        ]
+
+        def errors_of(results: list) -> np.ndarray:
+            pairs = zip(references, results, strict=True)
+            return np.array([reference.error_of(result.image) for reference, result in pairs], float)
 
         def run(fault: faults.Fault, strength: float) -> tuple[np.ndarray, list]:
             rng = np.random.default_rng(0)
             results = [reconstructor.reconstruct(fault(each.frame, strength, rng)) for each in clean]
-            errors = [
-                np.nan if r.image is None else mae(r.image, target)
-                for r, target in zip(results, targets, strict=True)
-            ]
-            return np.array(errors), results
+            return errors_of(results), results
 
-        baseline, _ = run(lambda frame, *_: frame, 0)
+        baseline = errors_of(healthy)
         rows = []
         cases = [("none", lambda frame, *_: frame, 0)]
         cases += [

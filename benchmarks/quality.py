@@ -4,6 +4,7 @@ python benchmarks/quality.py test.h5 [--bundle B] [--masks fresh]
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
@@ -61,7 +62,7 @@ def main(scenes: Path, bundle: Path | None, masks: MaskMode) -> None:
                     missed.append(result.verdict == "trusted")
                 if result.interval_half_width is not None:
                     pixel_errors.append(np.abs(result.image - recorded.target).ravel()[::37])
-                yield result, recorded
+                yield replace(result, reference=recorded.target), recorded
 
         calibration = served.bundle.calibration.sources[SOURCE]
         validation = Validation(pairs(), served.bundle)

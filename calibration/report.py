@@ -3,7 +3,7 @@
 import base64
 import io
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,9 +29,16 @@ class _Shown(NamedTuple):
 
 
 def write_report(
-    results: Path, out: Path, bundle: Bundle, references: Iterable[RecordedFrame] | None = None
+    results: Path,
+    out: Path,
+    bundle: Bundle,
+    references: Iterable[RecordedFrame] | None = None,
+    unusable: Sequence[tuple[str, int, str]] = (),
 ) -> None:
-    """`references` are the frames that the results were made from, in the same order."""
+    """`references` are the frames that the results were made from, in the same order.
+
+    `unusable` has the code, the count and a text for each reason why angles gave no reference.
+    """
     with read_results(results) as rows:
         verdicts, mwur, latency_ms = (rows.column(name) for name in ("verdict", "mwur", "latency_ms"))
         validation = None
@@ -68,6 +75,7 @@ def write_report(
                 _typical_and_worst(rows, validation.mae if validation else mwur, validation is not None)
             ),
             validation=validation,
+            unusable=unusable,
             against_error=charts.against_error(validation, verdicts) if validation else {},
         )
     out.write_text(page, encoding="utf-8")

@@ -8,7 +8,6 @@ import numpy as np
 
 from ..edge.acquisition import RecordedFrame
 from ..edge.bundle import Bundle
-from ..edge.front_ends.reference import has_reference, reference_image
 from ..edge.front_ends.spec import FrontEndSpec
 from ..edge.result import Result
 from ..edge.uncertainty import MASK_THRESHOLD
@@ -29,10 +28,10 @@ class Figure(NamedTuple):
 
 
 def _frame_metrics(result: Result, recorded: RecordedFrame, spec: FrontEndSpec) -> dict[str, float]:
-    if result.image is None or not has_reference(recorded):
+    if result.image is None or result.reference is None:
         return {}
     assert result.x_m and result.z_m and result.das is not None and result.mask is not None
-    reference, true_mask = reference_image(recorded, spec, result.z_m), recorded.target_mask
+    reference, true_mask = result.reference, recorded.target_mask
     pixel_mm = 1e3 * np.ptp([result.z_m, result.x_m], axis=1) / (np.array(reference.shape) - 1)
     region = metrics.speckle_region(reference)
     row = {}
@@ -79,6 +78,10 @@ class Validation:
         for name in set().union(*rows):
             self.columns[name] = np.array([row.get(name) for row in rows], float)
         self.mae = self.columns["network mae"]
+
+    def mean(self, column: str) -> float | None:
+        values = self.columns[column]
+        return float(np.nanmean(values)) if np.isfinite(values).any() else None
 
     def estimate(self, statistic: Callable[..., float | np.floating], *columns: np.ndarray) -> Estimate:
         return metrics.bootstrap_interval(statistic, *columns, clips=self.clips)

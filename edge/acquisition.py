@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Float, Shaped
@@ -11,6 +11,9 @@ from pydantic import Field, SerializerFunctionWrapHandler, ValidationInfo, field
 
 from .errors import InputError
 from .schema import Schema
+
+if TYPE_CHECKING:
+    from .audits.standing import Standing
 
 # Wide enough for any linear array, narrow enough to catch the wrong unit: lowest, highest, likely cause.
 _PLAUSIBLE = {
@@ -166,3 +169,5 @@ class RecordedFrame:
     """0 or 1; for a one-way frame, the concentration from 0 to 1."""
     repeats: bool | None = None
     """Whether the frame received before this one had the same bytes; None where the recording does not say."""
+    standing: "Standing | None" = None
+    """What audits had shown when the daemon judged this frame."""

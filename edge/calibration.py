@@ -20,7 +20,9 @@ ERROR_FLOOR = 1e-3
 # Settings may differ by rounding, and scores by as much as precision and seed may move MWUR.
 _SETTING_SLACK = 0.002
 _SCORE_SLACK = 0.02
-_SCORES = ("mwur", "uq_mean", "snr_db", "coherence", "echo_frequency_ratio")
+# An operator may touch the sound speed and the depth, which moves the error far less than it varies.
+_SPEED_SLACK, _DEPTH_SLACK = 0.005, 0.1
+SCORES_WITH_A_RANGE = ("mwur", "uq_mean", "snr_db", "coherence", "echo_frequency_ratio")
 _VERSION_1_KEYS = {
     "samples per period": "samples_per_period",
     "pitch in wavelengths": "pitch_wavelengths",
@@ -45,7 +47,7 @@ def conditions(frame: Frame, result: Result) -> dict[str, float]:
         "start_time_periods": acquisition.start_time_s * center_hz,
         "nearest_depth_wavelengths": z_m[0] / wavelength_m,
         "farthest_depth_wavelengths": z_m[1] / wavelength_m,
-        **{name: getattr(result, name) for name in _SCORES},
+        **{name: getattr(result, name) for name in SCORES_WITH_A_RANGE},
     }
 
 
@@ -95,11 +97,17 @@ class SourceCalibration(Schema):
         """A phrase for each condition that lies beyond what was seen."""
         phrases = []
         for name, (lowest, highest) in self.ranges.items():
-            slack = _SCORE_SLACK if name in _SCORES else _SETTING_SLACK
             value = conditions[name]
-            if not lowest - slack * abs(lowest) - 1e-6 <= value <= highest + slack * abs(highest) + 1e-6:
+            if not lowest - self._slack(name, lowest) <= value <= highest + self._slack(name, highest):
                 phrases.append(f"{name} is {value:.4g} (calibrated from {lowest:.4g} to {highest:.4g})")
         return phrases
+
+    def _slack(self, name: str, limit: float) -> float:
+        if name in ("nearest_depth_wavelengths", "farthest_depth_wavelengths"):
+            return _DEPTH_SLACK * self.ranges["farthest_depth_wavelengths"][0]
+        if name in ("sound_speed_m_s", "pitch_wavelengths"):
+            return _SPEED_SLACK * limit
+        return (_SCORE_SLACK if name in SCORES_WITH_A_RANGE else _SETTING_SLACK) * abs(limit) + 1e-6
 
 
 class Calibration(Schema):

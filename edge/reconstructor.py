@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from .acquisition import Frame
+from .audits.standing import Standing
 from .backends import open_backend
 from .bundle import Bundle
 from .checks.faults import is_repeat, rf_faults
@@ -13,15 +14,13 @@ from .checks.measures import measure
 from .checks.reductions import reduce_frame
 from .choices import BackendName, MaskMode, Precision
 from .errors import FrameRejected
-from .front_ends.levels import condition, single_precision
+from .front_ends.levels import require_usable
 from .front_ends.plan import plan_front_end
 from .parity import reproduce_known_frames
 from .result import Reason, Result
 from .uncertainty import MASK_THRESHOLD, scores
 from .verdict import judged
 
-# Sums of larger samples overflow single precision.
-_LARGEST = 1e30
 _FROZEN = Reason(
     "frozen_stream", "This frame has the same bytes as the one before. Check that the scanner is acquiring."
 )
@@ -50,22 +49,26 @@ class Reconstructor:
             self.close()
             raise
 
-    def reconstruct(self, frame: Frame, previous: Frame | None = None) -> Result:
-        """`previous` is the frame received before this one, by which a frozen stream is told."""
+    def reconstruct(
+        self, frame: Frame, previous: Frame | None = None, standing: Standing | None = None
+    ) -> Result:
+        """`previous` is the frame received before, by which a frozen stream is told; `standing` is a Ledger's."""
         rejected = Result(
             frame.frame_id, frame.timestamp_ns, "rejected", (), self.backend.name, self.bundle.name
         )
         try:
-            return self._reconstruct(frame, previous, rejected)
+            return self._reconstruct(frame, previous, standing, rejected)
         except FrameRejected as rejection:
             return replace(rejected, reasons=(Reason(rejection.code, str(rejection)),))
 
-    def _reconstruct(self, frame: Frame, previous: Frame | None, named: Result) -> Result:
+    def _reconstruct(
+        self, frame: Frame, previous: Frame | None, standing: Standing | None, named: Result
+    ) -> Result:
         samples = frame.samples
         plan = plan_front_end(
             self.bundle.manifest.front_end, frame.acquisition, samples.shape, np.iscomplexobj(samples)
         )
-        conditioned = _usable(samples)
+        conditioned = require_usable(samples)
         measures = measure(reduce_frame(conditioned, frame.acquisition, plan.z_m))
         outputs = self.backend.run(plan, samples, frame.frame_id if self._fresh_masks else None)
         summary = scores(outputs.probability, outputs.spread, outputs.conservative_mask)
@@ -92,7 +95,7 @@ class Reconstructor:
         faults = rf_faults(measures, frame.acquisition)
         if is_repeat(frame, previous):
             faults.insert(0, _FROZEN)
-        return judged(result, frame, faults, self.bundle.calibration)
+        return judged(result, frame, faults, self.bundle.calibration, standing)
 
     def close(self) -> None:
         self.backend.close()
@@ -102,21 +105,3 @@ class Reconstructor:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _usable(samples: np.ndarray) -> np.ndarray:
-    """The conditioned samples, unless there is nothing to make a picture of."""
-    if samples.dtype.kind in "fc":
-        with np.errstate(over="ignore"):
-            values = single_precision(samples).view(np.float32)
-        if not -_LARGEST < values.min() <= values.max() < _LARGEST:
-            raise FrameRejected(
-                "non_finite",
-                f"The frame holds NaN, infinite or absurd (over {_LARGEST:g}) samples. Check the sender's dtype.",
-            )
-    conditioned = condition(samples)
-    if not conditioned[len(conditioned) // 2].any() and not conditioned.any():
-        raise FrameRejected(
-            "blank", "Every element holds one constant value. Check that the scanner is acquiring."
-        )
-    return conditioned

@@ -2,18 +2,25 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
 import h5py
 import numpy as np
+from pydantic_core import to_json
 
-from .acquisition import Acquisition, Frame, RecordedFrame
+from .acquisition import Acquisition, Frame, RecordedFrame, joined_settings, least_steered, split_settings
+from .audits.standing import Standing
 from .errors import InputError
+from .growing_file import GrowingFile
 from .hdf5_caches import without_chunk_cache
+from .outputs import write_new
+from .signals import held_signals
 
 FORMAT = "sonoedge-recording"
-VERSION = 1
+VERSION = 2
 
 
 class RecordingWriter:
@@ -21,7 +28,13 @@ class RecordingWriter:
 
     def __init__(self, path: Path | str | BinaryIO, *, append: bool = False, run: str | None = None) -> None:
         """Files with the same `run` are pieces of one recording, and are read back as one clip."""
-        self.file = h5py.File(path, "r+" if append else "x")
+        self._disk = None
+        if isinstance(path, Path | str):
+            if not append:
+                RecordingWriter(empty := BytesIO(), run=run).close()
+                write_new(Path(path), empty.getvalue())
+            self._disk = GrowingFile(Path(path))
+        self.file = h5py.File(self._disk or path, "r+" if append or self._disk else "x")
         self.file.attrs.update(format=FORMAT, version=VERSION)
         if run is not None:
             self.file.attrs["run"] = run
@@ -30,9 +43,17 @@ class RecordingWriter:
         self._datasets: dict[str, h5py.Dataset] = {}
 
     def write(self, recorded: RecordedFrame) -> None:
+        with held_signals():
+            self._write(recorded)
+        if self._disk:
+            self._disk.check()
+
+    def _write(self, recorded: RecordedFrame) -> None:
         frame = recorded.frame
         row = {
-            "samples": frame.samples,
+            "samples": np.stack([each.samples for each in recorded.angles])
+            if recorded.angles
+            else frame.samples,
             "frame_id": np.int64(frame.frame_id),
             "timestamp_ns": np.int64(frame.timestamp_ns),
         }
@@ -45,11 +66,14 @@ class RecordingWriter:
                 np.float32 if frame.acquisition.one_way else np.uint8
             )
         shapes = [(name, value.shape, value.dtype) for name, value in row.items()]
-        layout = (recorded.clip, frame.acquisition, frame.source, shapes)
+        settings = joined_settings(recorded.angles) if recorded.angles else frame.acquisition
+        layout = (recorded.clip, settings, frame.source, recorded.standing, shapes)
         if layout != self._layout:
             self._layout = layout
             group = self._clips.create_group(f"{len(self._clips):08d}")
-            group.attrs["acquisition"] = frame.acquisition.model_dump_json()
+            group.attrs["acquisition"] = to_json(settings).decode()
+            if recorded.standing:
+                group.attrs["standing"] = recorded.standing.model_dump_json()
             group.attrs["source"] = json.dumps(frame.source)
             self._datasets = {
                 name: group.create_dataset(
@@ -62,10 +86,18 @@ class RecordingWriter:
             dataset[-1] = row[name]
 
     def flush(self) -> None:
-        self.file.flush()
+        """What was written so far then survives a kill or a failed write."""
+        with held_signals():
+            self.file.flush()
+            if self._disk:
+                self._disk.commit()
 
     def close(self) -> None:
-        self.file.close()
+        if self.file:
+            with held_signals(), self._disk or nullcontext():
+                self.file.close()
+                if self._disk:
+                    self._disk.commit()
 
     def __enter__(self) -> "RecordingWriter":
         return self
@@ -77,7 +109,7 @@ class RecordingWriter:
 def _clips(file: h5py.File) -> Iterator[h5py.Group]:
     if file.attrs.get("format") != FORMAT:
         raise InputError(f"{file.filename} is not a sonoedge recording.")
-    if (version := file.attrs.get("version")) != VERSION:
+    if (version := file.attrs.get("version")) not in (1, VERSION):
         raise InputError(f"{file.filename} is a version {version} recording. Upgrade sonoedge to open it.")
     clips = file.require_group("clips")
     return (clips.require_group(name) for name in sorted(clips))
@@ -91,18 +123,33 @@ def read_frames(file: h5py.File) -> Iterator[RecordedFrame]:
     """Each complete frame, one at a time."""
     for clip in _clips(file):
         name = f"{file.filename}:{clip.name}"
-        acquisition = Acquisition.parse(json.loads(str(clip.attrs["acquisition"])), name)
-        source = json.loads(str(clip.attrs["source"]))
+        stated, source, kept = (
+            json.loads(str(clip.attrs.get(key, "null"))) for key in ("acquisition", "source", "standing")
+        )
+        standing = None if kept is None else Standing.parse(kept, name)
         datasets = {key: without_chunk_cache(clip, key) for key in map(str, clip)}
+        has_angles = "samples" in datasets and datasets["samples"].ndim == 4
+        settings = (
+            split_settings(stated, datasets["samples"].shape[1], name)
+            if has_angles
+            else [Acquisition.parse(stated, name)]
+        )
         for index in range(min(map(len, datasets.values()), default=0)):
             row = {key: dataset[index] for key, dataset in datasets.items()}
-            frame = Frame(row["samples"], acquisition, int(row["frame_id"]), int(row["timestamp_ns"]), source)
+            angles = tuple(
+                Frame(samples, acquisition, int(row["frame_id"]), int(row["timestamp_ns"]), source)
+                for samples, acquisition in zip(
+                    row["samples"] if has_angles else [row["samples"]], settings, strict=True
+                )
+            )
             yield RecordedFrame(
-                frame,
+                least_steered(angles),
                 str(file.attrs.get("run", name)),
+                angles if has_angles else (),
                 target=row.get("target"),
                 target_mask=row.get("target_mask"),
                 repeats=bool(row["repeats"]) if "repeats" in row else None,
+                standing=standing,
             )
 
 

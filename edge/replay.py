@@ -3,20 +3,25 @@
 import shutil
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from .acquisition import RecordedFrame
+from .audits.ledger import Ledger
+from .audits.references import Reference, judged_compound
+from .audits.standing import OUT_OF_FOCUS
+from .bundle import Bundle
 from .errors import InputError
 from .outputs import free_name, put_in_place
 from .reconstructor import Reconstructor
 from .recording import with_previous
-from .result import Result
+from .result import Reason, Result
 from .result_file import ResultWriter
+from .verdict import judged, rf_faults_of
 
 _FLUSH_EVERY_S = 0.5
 
@@ -28,12 +33,15 @@ class Summary:
     first_texts: dict[str, str] = field(default_factory=dict)
     mwurs: list[float] = field(default_factory=list)
     latencies_ms: list[float] = field(default_factory=list)
-    has_references: bool = False
+    errors: list[tuple[float, float]] = field(default_factory=list)
+    """Of the network and of DAS, for each frame with a reference."""
+    unusable: Counter[str] = field(default_factory=Counter)
+    """Why angles gave no reference."""
 
     def __len__(self) -> int:
         return len(self.latencies_ms)
 
-    def add(self, recorded: RecordedFrame, result: Result, latency_ms: float) -> None:
+    def add(self, result: Result, latency_ms: float, unusable: Sequence[Reason]) -> None:
         self.verdicts[result.verdict] += 1
         for reason in result.reasons:
             self.reasons[reason.code] += 1
@@ -41,9 +49,11 @@ class Summary:
         if result.mwur is not None:
             self.mwurs.append(result.mwur)
         self.latencies_ms.append(latency_ms)
-        self.has_references |= (
-            recorded.target is not None or recorded.target_mask is not None or bool(recorded.angles)
-        )
+        if result.error is not None and result.das_error is not None:
+            self.errors.append((result.error, result.das_error))
+        for reason in unusable:
+            self.unusable[reason.code] += 1
+            self.first_texts.setdefault(reason.code, reason.text)
 
     def __str__(self) -> str:
         lines = [
@@ -51,6 +61,15 @@ class Summary:
         ]
         lines += [
             f"          {n} x {code}: {self.first_texts[code]}" for code, n in self.reasons.most_common()
+        ]
+        if self.errors:
+            network, das = np.mean(self.errors, axis=0)
+            lines.append(
+                f"error     {network:.4f} MAE, and {das:.4f} for plain DAS, over {len(self.errors)} references"
+            )
+        lines += [
+            f"no reference for {n}, {code}: {self.first_texts[code]}"
+            for code, n in self.unusable.most_common()
         ]
         if self.mwurs:
             lowest, median, highest = np.percentile(self.mwurs, (0, 50, 100))
@@ -93,16 +112,45 @@ def saving(path: Path, about: Mapping[str, str], image_shape: tuple[int, ...]) -
 def replay(
     frames: Iterable[RecordedFrame], reconstructor: Reconstructor, writer: ResultWriter | None
 ) -> Summary:
-    summary, flushed_s = Summary(), -np.inf
+    """Frames that the daemon recorded are judged as they were live. Others earn and lose trust by their audits."""
+    bundle, summary, flushed_s = reconstructor.bundle, Summary(), -np.inf
+    ledger = Ledger(bundle)
     for recorded, previous in with_previous(frames):
+        frame = recorded.frame
+        live = recorded.standing if recorded.standing and recorded.standing.bundle == bundle.name else None
         started_s = time.perf_counter()
-        result = reconstructor.reconstruct(recorded.frame, previous)
+        result = reconstructor.reconstruct(
+            frame, previous, live or ledger.standing(frame, frame.timestamp_ns / 1e9)
+        )
         finished_s = time.perf_counter()
         latency_ms = 1e3 * (finished_s - started_s)
-        summary.add(recorded, result, latency_ms)
+        result, unusable = _measured(recorded, result, bundle, None if live else ledger)
+        summary.add(result, latency_ms, unusable)
         if writer is not None:
             writer.write(result, latency_ms)
             if finished_s - flushed_s > _FLUSH_EVERY_S:
                 writer.flush()
                 flushed_s = finished_s
     return summary
+
+
+def _measured(
+    recorded: RecordedFrame, result: Result, bundle: Bundle, ledger: Ledger | None
+) -> tuple[Result, Sequence[Reason]]:
+    """The result with its reference and errors, or the reasons why its angles give none."""
+    if result.z_m is None:
+        return result, ()
+    frame, manifest, reference = recorded.frame, bundle.manifest, Reference()
+    if recorded.angles:
+        reference = judged_compound(recorded.angles, manifest.front_end, manifest.lighting, result.z_m)
+        if ledger:
+            ledger.add(frame, result, reference, now_s := frame.timestamp_ns / 1e9)
+            # Nothing waits for this result, so the finding need not wait for the next frame.
+            if any(reason.code == OUT_OF_FOCUS for reason in reference.reasons):
+                result = judged(
+                    result, frame, rf_faults_of(result), bundle.calibration, ledger.standing(frame, now_s)
+                )
+    if recorded.target is not None and recorded.target.shape == manifest.front_end.image_shape:
+        reference = Reference(recorded.target)
+    errors = {"error": reference.error_of(result.image), "das_error": reference.error_of(result.das)}
+    return replace(result, reference=reference.image, **errors), reference.reasons

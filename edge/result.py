@@ -75,6 +75,11 @@ class Result:
     probability: Float32[np.ndarray, "depth width"] | None = None
     uncertainty: Float32[np.ndarray, "depth width"] | None = None
 
+    # Replay adds these where the frame has a reference. Live, they come later, in the frame's audit.
+    reference: Float32[np.ndarray, "depth width"] | None = None
+    error: float | None = None
+    das_error: float | None = None
+
     @property
     def interval_half_width(self) -> Float32[np.ndarray, "depth width"] | None:
         """Half the width of each pixel's 90% interval around `image`, where a calibration covers the frame."""

@@ -24,11 +24,13 @@ from .result import ARRAYS, SCORES, Reason, Result
 from .signals import held_signals
 
 FORMAT = "sonoedge-results"
-VERSION = 1
+VERSION = 2
 
 _TEXT = h5py.string_dtype()
 _EXTENTS = ("x_m", "z_m")
-_NUMBERS = (*SCORES, "latency_ms")
+_ARRAYS = {**ARRAYS, "reference": np.float32}
+_SINCE_VERSION_2 = ("error", "das_error")
+_NUMBERS = (*SCORES, "latency_ms", *_SINCE_VERSION_2)
 # frame_id is written last, so its length is the number of whole rows.
 _COLUMNS = {
     **dict.fromkeys((*_NUMBERS, *_EXTENTS), np.float64),
@@ -82,7 +84,7 @@ class ResultWriter:
     def write(self, result: Result, latency_ms: float | None = None) -> None:
         arrays = {
             name: np.ascontiguousarray(array, dtype)
-            for name, dtype in ARRAYS.items()
+            for name, dtype in _ARRAYS.items()
             if (array := getattr(result, name)) is not None
         }
         row = {name: getattr(result, name) for name in _COLUMNS if name != "latency_ms"}
@@ -145,7 +147,7 @@ class ResultWriter:
 
     def _open_datasets(self, file: h5py.File) -> None:
         # h5py's low level, here and below: its `Dataset` would double the time that a row takes.
-        names = (*ARRAYS, *_COLUMNS) if self.image_shape else _COLUMNS
+        names = (*_ARRAYS, *_COLUMNS) if self.image_shape else _COLUMNS
         self._datasets = {name: h5d.open(file.id, name.encode()) for name in names}
 
     def _write_array(self, name: str, array: np.ndarray) -> None:
@@ -172,7 +174,7 @@ def _write_end(dataset: h5d.DatasetID, values: np.ndarray) -> None:
 
 
 def _create_arrays(file: h5py.File, shape: tuple[int, ...]) -> None:
-    for name, dtype in ARRAYS.items():
+    for name, dtype in _ARRAYS.items():
         _create(file, name, shape, dtype, 1)
 
 
@@ -248,14 +250,16 @@ class ResultFile:
             self.about = {name: str(value) for name, value in file.attrs.items()}
             if self.about.pop("format", None) != FORMAT:
                 raise InputError(f"{path} is not a result file. `sonoedge replay --out` writes one.")
-            if (version := self.about.pop("version", None)) != str(VERSION):
+            if (version := self.about.pop("version", None)) not in ("1", str(VERSION)):
                 raise InputError(f"{path} is a version {version} result file. Upgrade sonoedge to open it.")
-            if missing := _COLUMNS.keys() - set(file):
+            if missing := _COLUMNS.keys() - {*file, *_SINCE_VERSION_2}:
                 raise InputError(f"{path} is damaged: it lacks {', '.join(sorted(missing))}.")
-            self._open = (path, file, {name: file[name] for name in (*_COLUMNS, *ARRAYS) if name in file})
+            self._open = (path, file, {name: file[name] for name in (*_COLUMNS, *_ARRAYS) if name in file})
         return self._open[2]
 
     def _values(self, path: Path, name: str, rows: slice | int) -> np.ndarray:
+        if name in _SINCE_VERSION_2 and name not in self._datasets(path):
+            return np.full(self._datasets(path)["frame_id"][rows].shape, np.nan)
         dataset = self._datasets(path)[name]
         return (dataset.asstr() if dataset.dtype == _TEXT else dataset)[rows]
 
@@ -268,7 +272,7 @@ class ResultFile:
             row["reasons"] = tuple(Reason(**reason) for reason in json.loads(row["reasons"]))
             sources = json.loads(row["calibrated_on"])
             row["calibrated_on"] = None if sources is None else tuple(sources)
-            for name in ARRAYS.keys() & self._datasets(path).keys():
+            for name in _ARRAYS.keys() & self._datasets(path).keys():
                 if name == "das" or row["verdict"] != "rejected":
                     array = self._values(path, name, index)
                     row[name] = None if np.isnan(array[0, 0]) else array

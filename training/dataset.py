@@ -2,17 +2,25 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import torch
 
 from ..edge.acquisition import RecordedFrame
+from ..edge.audits.references import FEWEST_ANGLES, reference_of
+from ..edge.choices import Lighting
 from ..edge.errors import InputError
+from ..edge.front_ends.reference import Compound, conditioned_together
 from ..edge.front_ends.spec import IMAGE_SHAPE, FrontEndSpec, TrainedAcquisition
+from ..edge.progress import Progress
 from ..edge.readers import Recording, open_recording
+from ..edge.result import Reason
 from ..simulation.dataset import write_scenes
+from .examples import plan_for
 from .recipe import Recipe
 
 Part = Literal["training", "validation", "test"]
@@ -23,9 +31,25 @@ SIZE_STEP = 16
 class Dataset:
     """Split in order, not at random: neighbouring frames of a clip would give the test away."""
 
-    def __init__(self, recipe: Recipe, recordings: Sequence[Recording], count: int | None = None) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        recordings: Sequence[Recording],
+        count: int | None = None,
+        lighting: Lighting = "even",
+    ) -> None:
+        """With `count`, the first so many frames, which have targets. Otherwise all that have a reference."""
         self._recordings = recordings
-        self.count = count = count or sum(map(len, recordings))
+        self.lighting: Lighting = lighting
+        self.left_out: list[Reason] = []
+        first = next((each for each in chain(*recordings) if each.target is not None or each.angles), None)
+        if first is None:
+            raise InputError(
+                f"No frame has a reference. Pass --targets, or use recordings with {FEWEST_ANGLES} or more angles."
+            )
+        self.spec = _front_end(recipe, first)
+        self._usable = list(range(count)) if count else self._find_usable()
+        self.count = count = len(self._usable)
         test = min(round(recipe.split[2] * count), count - 1)
         training = max(count - test - round(recipe.split[1] * count), 1)
         self.rows: dict[Part, range] = {
@@ -33,19 +57,57 @@ class Dataset:
             "validation": range(training, count - test),
             "test": range(count - test, count),
         }
-        self.first = next(iter(recordings[0]))
-        self.spec = _front_end(recipe, self.first)
+        self.first = next(self.frames(range(1)))
 
     @classmethod
     def simulated(cls, recipe: Recipe, path: Path) -> "Dataset":
         """The recipe's scenes, of which those that `path` lacks are made first."""
         if (scenes := recipe.scenes) is None:
             raise InputError("The recipe has no [scenes] to simulate. Name the recordings to train on.")
-        write_scenes(path, scenes.kind, scenes.count, scenes.seed, torch.get_num_threads(), scenes.setup)
-        return cls(recipe, [open_recording(path)], scenes.count)
+        lighting = write_scenes(
+            path, scenes.kind, scenes.count, scenes.seed, torch.get_num_threads(), scenes.setup
+        )
+        return cls(recipe, [open_recording(path)], scenes.count, lighting)
 
     def frames(self, rows: range) -> Iterator[RecordedFrame]:
-        return islice(chain(*self._recordings), rows.start, rows.stop)
+        """Each with its reference as its target."""
+        wanted = self._usable[rows.start : rows.stop]
+        chosen = set(wanted)
+        for index, recorded in enumerate(islice(chain(*self._recordings), max(wanted, default=-1) + 1)):
+            if index in chosen:
+                yield replace(recorded, target=self._target(recorded))
+
+    def _target(self, recorded: RecordedFrame) -> np.ndarray:
+        if recorded.target is not None:
+            return recorded.target
+        summed = Compound.of(
+            conditioned_together(recorded.angles), plan_for(recorded, self.spec).z_m, self.spec.image_shape
+        )
+        return summed.image(self.spec.dynamic_range_db, self.lighting)
+
+    def _find_usable(self) -> list[int]:
+        total, usable = sum(map(len, self._recordings)), []
+        if self.lighting == "plain":  # A run of version 1 took every frame, and goes on with the same.
+            return list(range(total))
+        for index, recorded in enumerate(
+            Progress(chain(*self._recordings), "references", total, leave=False, disable=None)
+        ):
+            if recorded.target is None and not recorded.angles:
+                continue
+            try:
+                z_m = plan_for(recorded, self.spec).z_m
+            except InputError as error:
+                if recorded.target is not None:
+                    raise
+                self.left_out.append(Reason("rejected", str(error)))
+                continue
+            if reasons := reference_of(recorded, self.spec, self.lighting, z_m).reasons:
+                self.left_out.append(reasons[0])
+            else:
+                usable.append(index)
+        if not usable:
+            raise InputError(f"No frame has a usable reference. {self.left_out[0].text}")
+        return usable
 
     def digest(self) -> str:
         """Changes with the files' contents, and with the settings and targets that they were opened with."""

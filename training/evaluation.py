@@ -10,7 +10,6 @@ from ..calibration.metrics import Estimate, bootstrap_interval, dice, flat_image
 from ..edge.acquisition import RecordedFrame
 from ..edge.bundle import Bundle
 from ..edge.errors import InputError
-from ..edge.front_ends.reference import reference_image
 from ..edge.progress import Progress
 from ..edge.reconstructor import Reconstructor
 from ..edge.uncertainty import MASK_THRESHOLD
@@ -60,7 +59,8 @@ def score(bundle: Bundle, frames: Iterable[RecordedFrame], count: int) -> Scored
             result = reconstructor.reconstruct(recorded.frame)
             if result.image is None or result.das is None or result.mask is None or result.z_m is None:
                 raise InputError(f"Frame {result.frame_id} of {recorded.clip}: {result.reasons[0].text}")
-            target = reference_image(recorded, bundle.manifest.front_end, result.z_m)
+            target = recorded.target
+            assert target is not None
             mask = None if recorded.target_mask is None else recorded.target_mask > MASK_THRESHOLD
             errors = (mae(image, target) for image in (result.image, flat_image(target, mask), result.das))
             overlap = np.nan if mask is None else dice(result.mask, mask)

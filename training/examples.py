@@ -7,13 +7,16 @@ import numpy as np
 from jaxtyping import Bool, Float16, Int
 
 from ..edge.acquisition import RecordedFrame
+from ..edge.audits.scenes import signature
+from ..edge.bundle import Bundle
 from ..edge.errors import FrameRejected, InputError
 from ..edge.front_ends import features
 from ..edge.front_ends.plan import FrontEndPlan, input_shape, plan_front_end
-from ..edge.front_ends.reference import reference_image
 from ..edge.front_ends.spec import FrontEndSpec
+from ..edge.outputs import whole
 from ..edge.progress import Progress
-from .kept import whole
+
+EXAMPLES = "examples.npy"
 
 
 def write_examples(
@@ -23,7 +26,7 @@ def write_examples(
     spec: FrontEndSpec,
     guess_mask: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> None:
-    """The file appears only when it is whole. `guess_mask` labels the input of a frame with no mask."""
+    """Of frames with targets. `guess_mask` labels the input of a frame with no mask."""
     layout = [
         ("input", "f2", input_shape(spec)),
         ("target", "f2", spec.image_shape),
@@ -34,7 +37,7 @@ def write_examples(
         for index, recorded in enumerate(Progress(frames, "front end", count, unit="frame", disable=None)):
             plan = plan_for(recorded, spec)
             rows["input"][index] = values = plan.run(recorded.frame.samples).network_input
-            rows["target"][index] = reference_image(recorded, spec, plan.z_m)
+            rows["target"][index] = recorded.target
             if recorded.target_mask is not None:
                 rows["mask"][index] = recorded.target_mask
             else:
@@ -54,6 +57,17 @@ def plan_for(recorded: RecordedFrame, spec: FrontEndSpec) -> FrontEndPlan:
         return plan_front_end(spec, frame.acquisition, frame.samples.shape, np.iscomplexobj(frame.samples))
     except FrameRejected as rejection:
         raise InputError(f"{name}: {rejection}") from None
+
+
+def trained_scenes(bundle: Path) -> np.ndarray | None:
+    """The signatures of the scenes that a bundle was trained on, while it lies in the folder of its run."""
+    examples = bundle.resolve().parent / EXAMPLES
+    if not examples.is_file() or bundle.resolve().name == "bundle-before":
+        return None
+    targets = np.load(examples, mmap_mode="r")["target"]
+    if targets.shape[1:] != Bundle.load(bundle).manifest.front_end.image_shape:
+        return None
+    return np.array([signature(target) for target in targets])
 
 
 class Examples:

@@ -17,6 +17,8 @@ BUILT_IN = Path(__file__).parent / "recipes"
 class Scenes(Schema):
     """What is simulated when no recordings are given."""
 
+    HASHED_IN_VERSION_1 = ("kind", "count", "seed", "setup")
+
     kind: SceneKind = "tissue"
     count: int = Field(gt=0)
     seed: int = Field(default=1, ge=0)
@@ -35,6 +37,12 @@ class Scenes(Schema):
 
 
 class Recipe(Schema):
+    HASHED_IN_VERSION_1 = (
+        *("front_end", "network", "width", "dropout", "scenes", "split", "seed", "steps", "epochs", "batch"),
+        *("optimiser", "learning_rate", "gamma", "loss", "mask_weight", "spread_reward", "tracking_weight"),
+        *("mwur_share", "passes", "precision"),
+    )
+
     front_end: Literal["focused", "iq"] = "focused"
     network: Literal["focused", "thesis"] = "focused"
     width: int = Field(default=16, gt=0)

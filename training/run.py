@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Literal
 
 from safetensors.torch import save
 
 from ..edge.bundle import MANIFEST, Bundle, sha256
+from ..edge.choices import Lighting
 from ..edge.errors import CheckFailed, InputError
 from ..edge.front_ends.spec import FrontEndSpec
 from ..edge.outputs import remove_leftovers, write_whole
@@ -15,7 +17,7 @@ from ..edge.schema import Schema
 from ..export import export_bundle
 from .dataset import Dataset
 from .evaluation import SUMMARY_HEADER, score
-from .examples import Examples, write_examples
+from .examples import EXAMPLES, Examples, write_examples
 from .kept import LOCK, alone_in
 from .network import DualBranchUNet
 from .recipe import Recipe
@@ -24,14 +26,16 @@ from .studies.report import table
 from .team import join_team
 from .trainer import fit
 
-_RECORD, _SCENES, _EXAMPLES = "run.json", "scenes.h5", "examples.npy"
+_RECORD, _SCENES = "run.json", "scenes.h5"
 _CHECKPOINT, _BUNDLE = "checkpoint.pt", "bundle"
 
 
 class _Run(Schema):
     """What a folder was started with. It is resumed only with the same."""
 
-    version: int = 1
+    version: Literal[1, 2] = 2
+    lighting: Lighting = "plain"
+    """Version 1 has no such key."""
     recipe: Recipe
     recordings: tuple[str, ...]
     frames: int
@@ -72,8 +76,10 @@ def train(
             stack.enter_context(alone_in(out))
             opened = [stack.enter_context(open_file(path)) for path in recordings]
             data = _prepare(recipe, out, opened, start)
+            if data.left_out:
+                report(f"note: {len(data.left_out)} frames are left out. The first: {data.left_out[0].text}")
         team.wait()
-        examples = Examples(out / _EXAMPLES, _Run.read(out).front_end)
+        examples = Examples(out / EXAMPLES, _Run.read(out).front_end)
         if team.leads and not examples.has_masks:
             report("note: no frame has a mask, so this bundle's masks will mean nothing. See --target-masks.")
         before = load_start(start, recipe, examples.spec) if start else None
@@ -101,13 +107,20 @@ def train(
 
 def _prepare(recipe: Recipe, out: Path, recordings: Sequence[Recording], start: Path | None) -> Dataset:
     names = tuple(str(recording.path.resolve()) for recording in recordings)
-    has_begun = any((out / name).exists() for name in (_EXAMPLES, _CHECKPOINT, WEIGHTS, _BUNDLE))
+    has_begun = any((out / name).exists() for name in (EXAMPLES, _CHECKPOINT, WEIGHTS, _BUNDLE))
     began = _Run.read(out) if has_begun else None
     other = InputError(f"{out} holds a run with another recipe, start or data. Choose another --out.")
     if began and (began.recipe, began.recordings) != (recipe, names):
         raise other
-    data = Dataset(recipe, recordings) if recordings else Dataset.simulated(recipe, out / _SCENES)
+    lighting = began.lighting if began else "even"
+    data = (
+        Dataset(recipe, recordings, lighting=lighting)
+        if recordings
+        else Dataset.simulated(recipe, out / _SCENES)
+    )
     run = _Run(
+        version=began.version if began else 2,
+        lighting=began.lighting if began else data.lighting,
         recipe=recipe,
         recordings=names,
         frames=data.count,
@@ -119,17 +132,22 @@ def _prepare(recipe: Recipe, out: Path, recordings: Sequence[Recording], start: 
         write_whole(out / _RECORD, run.model_dump_json(indent=1).encode())
     elif began != run:
         raise other
-    if not (out / _EXAMPLES).exists():
+    if not (out / EXAMPLES).exists():
         guess_mask = mask_guesser(load_start(start, recipe, data.spec), data.spec) if start else None
         rows = data.rows["training"]
-        write_examples(out / _EXAMPLES, data.frames(rows), len(rows), data.spec, guess_mask)
+        write_examples(out / EXAMPLES, data.frames(rows), len(rows), data.spec, guess_mask)
     return data
 
 
 def _export(network: DualBranchUNet, out: Path, recipe: Recipe, data: Dataset, name: str | None) -> Bundle:
     if (out / MANIFEST).exists():  # It may have been calibrated since.
         return Bundle.load(out)
-    settings = {"name": name, "examples": [data.first.frame], "passes": recipe.passes}
+    settings = {
+        "name": name,
+        "examples": [data.first.frame],
+        "passes": recipe.passes,
+        "lighting": data.lighting,
+    }
     try:
         return export_bundle(network, out, data.spec, **settings)
     except CheckFailed:  # A network that half precision disturbs still serves in single.

@@ -11,11 +11,12 @@ from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
 
 from ..result import Result
 
-Panel = Literal["das", "image", "mask", "uncertainty"]
+Panel = Literal["das", "image", "reference", "mask", "uncertainty"]
 Extent = tuple[float, float]
 TITLES: dict[Panel, str] = {
     "das": "Delay and sum",
     "image": "Reconstruction",
+    "reference": "Reference",
     "mask": "Mask",
     "uncertainty": "Uncertainty",
 }
@@ -30,8 +31,9 @@ _COLOUR_BAR, _FOOTER = 62, 76
 
 
 def side_by_side(result: Result, uncertainty_max: float | None = None) -> Image.Image:
-    """DAS, reconstruction, mask and uncertainty, above the verdict. A series shares one `uncertainty_max`."""
-    row = in_a_row([panel(result, kind, uncertainty_max) for kind in TITLES])
+    """Every panel that the result has, above the verdict. A series shares one `uncertainty_max`."""
+    kinds: list[Panel] = [kind for kind in TITLES if kind != "reference" or result.reference is not None]
+    row = in_a_row([panel(result, kind, uncertainty_max) for kind in kinds])
     sheet = ImageOps.expand(row, (0, 0, 0, _FOOTER), _BACKGROUND)
     _draw_verdict(ImageDraw.Draw(sheet), result, top=row.height, width=row.width)
     return sheet
@@ -50,7 +52,7 @@ def panel(result: Result, kind: Panel, uncertainty_max: float | None = None) -> 
         spread = None if result.uncertainty is None else result.uncertainty / top
         picture = _heat(grey(spread, size))
         return _with_colour_bar(_framed(picture, result.x_m, result.z_m, TITLES[kind]), size[1], top)
-    picture = grey(result.das if kind == "das" else result.image, size).convert("RGB")
+    picture = grey(result.image if kind == "mask" else getattr(result, kind), size).convert("RGB")
     if kind == "mask" and result.mask is not None:
         _draw_mask(picture, result.mask)
     return _framed(picture, result.x_m, result.z_m, TITLES[kind])
@@ -153,6 +155,7 @@ def _draw_verdict(draw: ImageDraw.ImageDraw, result: Result, top: int, width: in
     draw.ellipse((_LEFT, top + 22, _LEFT + 12, top + 34), colour)
     draw.text((_LEFT + 21, top + 35), result.verdict.capitalize(), colour, _font(19), anchor="ls")
     scores = {"MWUR": result.mwur, "Confidence": result.confidence, "Error bound": result.error_bound}
+    scores |= {"Error": result.error, "Error of DAS": result.das_error}
     figures = {name: f"{value:.3g}" for name, value in scores.items() if value is not None}
     left = _LEFT + 140.0
     for name, figure in {**figures, "Frame": str(result.frame_id)}.items():

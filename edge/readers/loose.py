@@ -109,7 +109,13 @@ def read(container: Container, given: Settings) -> ChannelData:
     settings["center_frequency_hz"] = echo_frequency(centre, settings["demodulation_frequency_hz"])
     if is_must and centre and not settings["demodulation_frequency_hz"]:
         settings["demodulation_frequency_hz"] = centre
-    if recorded_t0 and given.start_time_s is None and _plain(found["start_time_s"]) != "starttimes":
+    is_lone = shots.angles == 1
+    if (
+        is_lone
+        and recorded_t0
+        and given.start_time_s is None
+        and _plain(found["start_time_s"]) != "starttimes"
+    ):
         check_start_sign(
             recorded_t0,
             shots,

@@ -10,6 +10,7 @@ from weakref import WeakSet
 from ..acquisition import RecordedFrame
 from ..errors import InputError
 from .containers import forget_loaded, open_container, reading
+from .conventions import Conventions
 from .folders import data_files
 from .formats import Description, holds_results, open_format
 from .settings import Settings
@@ -32,6 +33,7 @@ class Recording:
     ) -> None:
         self.path = path
         self._given = given
+        self._conventions = Conventions()
         self._image_shape = image_shape
         self._all_angles = all_angles
         self._iterators: WeakSet[Generator[RecordedFrame, None, None]] = WeakSet()
@@ -43,7 +45,7 @@ class Recording:
                 if file != path and holds_results(container):
                     others.append(file)
                 else:
-                    self.files.append(open_format(container, given).description)
+                    self.files.append(open_format(container, given, self._conventions).description)
         if not self.files:
             raise InputError(f"{path} holds no recordings. Folders inside it are not searched.")
         counts = {file.path: file.frames for file in self.files}
@@ -93,7 +95,9 @@ class Recording:
         first_id = 0
         for file in self.files:
             with reading(file.path), open_container(file.path) as container:
-                for recorded in open_format(container, self._given).frames(first_id, self._all_angles):
+                for recorded in open_format(container, self._given, self._conventions).frames(
+                    first_id, self._all_angles
+                ):
                     recorded = replace(recorded, **{name: next(each) for name, each in pictures.items()})
                     check_shape(recorded.target, self._image_shape)
                     check_shape(recorded.target_mask, self._image_shape)

@@ -65,9 +65,12 @@ def test_calibrating_turns_a_foreign_scanner_trusted(lab, new_scenes):
         ]
     with h5py.File(lab / "new.h5") as results:
         trusted = results["verdict"].asstr()[:] == "trusted"
-        errors = np.abs(results["image"][:] - [compound(scene.angles) for scene in new_scenes]).mean(
-            axis=(1, 2)
+        references = np.array([compound(scene.angles) for scene in new_scenes])
+        errors, das_errors = (
+            np.abs(results[name][:] - references).mean(axis=(1, 2)) for name in ("image", "das")
         )
+        np.testing.assert_allclose(results["reference"], references, atol=1e-4)
+        np.testing.assert_allclose([results["error"], results["das_error"]], [errors, das_errors], atol=1e-5)
         covered = errors <= results["error_bound"][:]
     assert trusted.sum() >= 8
     assert covered[trusted].mean() >= 0.8
@@ -108,7 +111,7 @@ def test_copies_of_a_recording_count_as_one(lab):
         shutil.copy(lab / "lab" / f"scene{index % 3}.npy", lab / "copies" / f"{index}.npy")
     done = sonoedge(lab, "calibrate", "copies", "--out", "never")
     assert done.returncode == 2
-    assert "at least 29 independent recordings, and there are 3" in done.stderr
+    assert "at least 29 different scenes, and there are 3 in 30" in done.stderr
     assert not (lab / "never").exists()
 
 

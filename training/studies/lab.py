@@ -94,7 +94,7 @@ class Lab:
                 raise InputError("Only the pulse-echo studies take recordings, and only pulse-echo ones.")
             self.setup = _setup_like(real[0].frame, depth)
         self.recipe = scaled(self._full, scale, self.setup)
-        self.folder = folder / f"{recipe_name}-{_short_hash(self.setup.model_dump_json())}"
+        self.folder = folder / f"{recipe_name}-{_short_hash(self.setup.stable_json().decode())}"
 
         # Before anything is trained, so that a frame of another probe is refused at once.
         samples, elements = self.setup.shape
@@ -120,11 +120,12 @@ class Lab:
         size = f"Scale {self._scale:g}"
         if self._shrink > 1:
             size += f", frames shrunk {self._shrink} times"
-        is_reduced = self._scale < 1 or self._shrink > 1
+        if self._scale < 1 or self._shrink > 1:
+            size += ": a reduced run, not a reproduction"
         counts = " / ".join(str(len(rows)) for rows in self.data.rows.values())
         (samples, elements), (depth, width) = self.setup.shape, self.setup.image_shape
         text = (
-            f"**{size}{': a reduced run, not a reproduction' * is_reduced}**. {counts} simulated frames of "
+            f"**{size}**. {counts} simulated frames of "
             f"{samples} x {elements}, images of {depth} x {width}, {recipe.epochs:g} epochs, width "
             f"{recipe.width}, learning rate {recipe.learning_rate:.3g}. At scale 1: {full.scenes.count} "
             f"frames, {full.epochs:g} epochs, width {full.width}, {full.learning_rate:g}. Ranges in brackets "
@@ -149,7 +150,7 @@ class Model:
         self._lab, self._fraction = lab, fraction
         self._recipe = recipe = lab.recipe.model_copy(update={"loss": loss or lab.recipe.loss})
         self._dropout = dropout or DropoutRates(*recipe.dropout)
-        self._run = lab.folder / f"{recipe.loss}-1of{fraction}-{_short_hash(recipe.model_dump_json())}"
+        self._run = lab.folder / f"{recipe.loss}-1of{fraction}-{_short_hash(recipe.stable_json().decode())}"
         self._folder = self._run / "c{}-r{}-s{}".format(*self._dropout)
 
     def frames_in(self, part: Part) -> int:

@@ -46,13 +46,9 @@ def test_the_sign_of_the_angles_is_checked_against_the_data(recordings, tmp_path
     angles = first(recordings / FIELD_II[1]).angles
     header = {"fs": 2e7, "f0": 5.2083e6, "pitch": 0.23e-3, "t0": -3.6625e-6}
     variables = {"rf": np.dstack([frame.samples for frame in angles]), **header}
-    assert (
-        len(first(save_mat(tmp_path / "a.mat", {**variables, "angles_deg": np.array([-12, 0, 12])})).angles)
-        == 3
-    )
-    assert "signs reversed" in refusal(
-        save_mat(tmp_path / "a.mat", {**variables, "angles_deg": np.array([12, 0, -12])})
-    )
+    for stored_deg in ([-12, 0, 12], [12, 0, -12]):
+        read = first(save_mat(tmp_path / "a.mat", {**variables, "angles_deg": np.array(stored_deg)})).angles
+        assert np.allclose([frame.acquisition.angle_rad for frame in read], np.radians([-12, 0, 12]))
 
 
 def test_the_calf_has_its_bright_band(recordings):

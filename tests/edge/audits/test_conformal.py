@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from sklearn.linear_model import Ridge
 
-from sonoedge.calibration.conformal import Observation, fit_source
-from sonoedge.edge import SonoedgeError
+from sonoedge.edge.audits.conformal import Observation, _rising_line, default_tolerance, fit_source
 
 
 def observations(rng, recordings, frames_each=1, pixels=20):
@@ -16,7 +16,7 @@ def observations(rng, recordings, frames_each=1, pixels=20):
             error = np.abs(rng.normal(0, 0.02 + 2 * spread))
             mae = 8 * mwur * np.exp(luck + rng.normal(0, 0.02))
             made.append(
-                Observation(str(clip), {"mwur": mwur, "uq_mean": 1.5 * mwur}, mae, 0.06, error, spread)
+                Observation(clip, {"mwur": mwur, "uq_mean": 1.5 * mwur}, mae, 0.06, 0.1, error, spread)
             )
     return made
 
@@ -25,14 +25,15 @@ def observations(rng, recordings, frames_each=1, pixels=20):
 def test_the_bound_covers_new_recordings_even_from_the_fewest_allowed(frames_each):
     rng, covered = np.random.default_rng(0), []
     for _ in range(150):
-        error = fit_source(observations(rng, 29, frames_each, pixels=2)).error
+        error = fit_source(observations(rng, 29, frames_each, pixels=2), 0.06).error
         covered += [new.mae <= error.bound(new.conditions) for new in observations(rng, 30, pixels=1)]
     assert 0.94 < np.mean(covered) < 0.975
 
 
 def test_confidence_is_a_probability_and_intervals_beat_a_constant():
     rng = np.random.default_rng(1)
-    calibration, new = fit_source(observations(rng, 2000)), observations(rng, 6000)
+    seen, new = observations(rng, 2000), observations(rng, 6000)
+    calibration = fit_source(seen, default_tolerance(seen))
     assert calibration.tolerance == 0.06
     confidence = np.array([calibration.error.chance_within(each.conditions, 0.06) for each in new])
     within = np.array([each.mae <= 0.06 for each in new])
@@ -48,6 +49,11 @@ def test_confidence_is_a_probability_and_intervals_beat_a_constant():
     assert half_width.mean() < np.quantile(errors, 0.9)
 
 
-def test_many_frames_do_not_make_up_for_few_recordings():
-    with pytest.raises(SonoedgeError, match=r"at least 29 .* there are 20.* 9 more"):
-        fit_source(observations(np.random.default_rng(0), 20, frames_each=50))
+def test_the_rule_is_ridge_regression_with_no_negative_slope():
+    rng = np.random.default_rng(2)
+    features, weights = rng.normal(size=(40, 2)), rng.uniform(0.1, 1, 40)
+    for truth in ([0.5, 0.2], [0.7, -0.4]):
+        values = features @ truth - 3 + rng.normal(0, 0.1, 40)
+        wanted = Ridge(1e-3, positive=True, tol=1e-9).fit(features, values, sample_weight=weights)
+        intercept, slopes = _rising_line(features, values, weights)
+        assert [intercept, *slopes] == pytest.approx([wanted.intercept_, *wanted.coef_], abs=1e-4)
