@@ -3,9 +3,11 @@
 import subprocess
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import click
 import numpy as np
@@ -15,12 +17,13 @@ from ..edge.display.pictures import side_by_side
 from ..edge.outputs import check_outputs, whole
 from ..edge.progress import Progress
 from ..edge.recording import RecordingWriter
-from ..simulation.scanner import simulated_clip
-from ..streaming import ResultSubscriber
+from ..simulation.scanner import simulated_audits, simulated_clip
+from ..streaming import FramePublisher, ResultSubscriber
 from ..streaming.daemon.children import free_endpoints, require_running, sonoedge_process
 from ..streaming.wire.codec import ResultMessage
 
 _POLL_S = 0.2
+_MOST_AUDITS = 45
 
 
 def run_demo(frames: int, fps: float, out: Path, bundle: Path, backend: str, view: bool) -> None:
@@ -30,8 +33,11 @@ def run_demo(frames: int, fps: float, out: Path, bundle: Path, backend: str, vie
     daemon_flags = ("--bundle", str(bundle), "--backend", backend)
     frames_at, results_at = free_endpoints()
     with ExitStack() as stack:
+        state = stack.enter_context(TemporaryDirectory(prefix="sonoedge-"))
         daemon = stack.enter_context(
-            sonoedge_process("serve", "--frames", frames_at, "--results", results_at, *daemon_flags)
+            sonoedge_process(
+                "serve", "--frames", frames_at, "--results", results_at, "--state", state, *daemon_flags
+            )
         )
         with whole(scan) as partial, RecordingWriter(partial) as writer:
             for frame in Progress(
@@ -52,11 +58,42 @@ def run_demo(frames: int, fps: float, out: Path, bundle: Path, backend: str, vie
         with whole(picture) as partial:
             side_by_side(last.result).save(partial)
         click.echo(f"picture    {picture}\nrecording  {scan}")
+        with FramePublisher(frames_at) as new_scanner:
+            _earn_trust(new_scanner, subscriber, daemon)
         if viewer:
             require_running(viewer)
             click.echo("Playing on for the viewer. Press Ctrl-C to stop.")
             stack.enter_context(sonoedge_process(*play, "--loop", quiet=True))
             viewer.wait()
+
+
+def _earn_trust(
+    scanner: FramePublisher, subscriber: ResultSubscriber, daemon: "subprocess.Popen[bytes]"
+) -> None:
+    """A scanner that no calibration covers sends audits of a moving probe, until a frame is trusted."""
+
+    def wait_for[Answer](ask: Callable[[float], Answer | None]) -> Answer:
+        while not (answer := ask(_POLL_S)):
+            require_running(daemon)
+        return answer
+
+    click.echo("\nA new scanner, which no calibration covers, sends audits:")
+    wait_for(scanner.wait_for_subscriber)
+    for number, angles in enumerate(islice(simulated_audits("new-scanner"), _MOST_AUDITS), 1):
+        scanner.send(angles)
+        result = wait_for(subscriber.receive).result
+        if result.verdict == "rejected":
+            click.echo(f"rejected   {result.reasons[0].text}")
+            return
+        audit = wait_for(subscriber.receive_audit)
+        if result.verdict == "trusted":
+            click.echo(
+                f"audit {number:<4} trusted: the bound is {result.error_bound:.4f}, the measured error "
+                f"{audit.error:.4f}, and that of plain DAS {audit.das_error:.4f}"
+            )
+            return
+        if number % 10 == 3 or number == _MOST_AUDITS:
+            click.echo(f"audit {number:<4} uncertain: {result.reasons[0].text}")
 
 
 def _results(

@@ -42,7 +42,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     },
     "axes": {
         "metavar": "NAME,...",
-        "help": "A bare array's axes, from frames, angles, samples, elements, iq.",
+        "help": "A bare array's axes, from frames, angles, samples, elements, iq. Name elements twice for banks.",
     },
     "variable": {"metavar": "NAME", "help": "The array that holds the channel data, in a file with several."},
     "source": {"metavar": "NAME", "help": "The scanner's name, which is what a calibration covers."},

@@ -24,6 +24,7 @@ def daemon_options(command: Command) -> Command:
         ("--results", "ENDPOINT", f"Where to publish results. [default: {DEFAULT_RESULTS}]"),
         ("--frames", "ENDPOINT", f"Where the scanner publishes. [default: {DEFAULT_FRAMES}]"),
         ("--backend", "NAME", f"{', '.join(get_args(BackendName))}. [default: auto]"),
+        ("--state", "PATH", "Where to keep what audits show, if not in your state folder."),
         ("--bundle", "PATH", "A bundle's folder, if not the shipped one."),
     ):
         click.option(name, metavar=metavar, help=text)(command)

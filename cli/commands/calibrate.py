@@ -40,14 +40,14 @@ def command(
 ) -> None:
     """Measure a bundle's error on RECORDINGS, so that their scanner's frames get bounds and can be trusted.
 
-    RECORDINGS are files or folders, with targets or several angles, of at least 29 different scenes.
+    RECORDINGS are files or folders, with targets or several angles, of at least 29 different scenes. The
+    daemon's own recordings serve as they are. The bundle's other sources stay calibrated.
     """
-    import sklearn  # noqa: F401  (a missing extra is reported before the long part)
-
     from ...calibration.calibrate import calibrate
     from ...edge.bundle import Bundle, check_replaceable
     from ...edge.progress import Progress
     from ...edge.reconstructor import Reconstructor
+    from ...training.examples import trained_scenes
 
     check_outputs([out], overwrite=overwrite, inputs=[*recordings])
     check_replaceable(out)
@@ -59,10 +59,11 @@ def command(
     }
     with ExitStack() as stack:
         opened = [stack.enter_context(open_file(path, **references)) for path in recordings]
+        check_outputs([out], overwrite=overwrite, inputs=[path for each in opened for path in each.paths])
         reconstructor = stack.enter_context(Reconstructor(loaded, backend=backend))
         click.echo(f"bundle     {loaded.name}, on {reconstructor.backend.name}")
         frames = Progress(
             chain(*opened), total=sum(map(len, opened)), unit="frame", leave=False, disable=None
         )
-        calibration = calibrate(reconstructor, frames, tolerance, click.echo)
+        calibration = calibrate(reconstructor, frames, tolerance, click.echo, trained_scenes(loaded.path))
     click.echo(f"wrote      {loaded.save_calibration(calibration, out).path}")

@@ -18,7 +18,7 @@ from ..options import bundle_options
 @click.option("--view", is_flag=True, help="Open the live viewer, and play on until interrupted.")
 @bundle_options
 def command(frames: int, fps: float, out: Path, view: bool, bundle: Path | None, backend: str) -> None:
-    """Stream a simulated scanner through the daemon, and save a picture."""
+    """Stream a simulated scanner through the daemon, save a picture, and watch a new scanner earn trust."""
     from ...edge.bundle import Bundle
     from ..demo import run_demo
 

@@ -52,6 +52,9 @@ _DEFAULT_FRAME_MS = 100.0
     default="fixed",
     help="Dropout masks: one set, or one per frame.",
 )
+@click.option(
+    "--audits/--no-audits", default=True, help="Compound the angles of each frame that has several."
+)
 @target_options
 @recording_options
 def command(
@@ -67,6 +70,7 @@ def command(
     bundle: Path | None,
     backend: BackendName,
     masks: MaskMode,
+    audits: bool,
     targets: str | None,
     target_masks: str | None,
     open_file: Callable[..., "Recording"],
@@ -98,7 +102,7 @@ def command(
                 image_shape=loaded.manifest.front_end.image_shape
                 if report or targets or target_masks
                 else None,
-                all_angles=report is not None,
+                all_angles=audits,
             )
         )
         check_outputs(outputs, overwrite=overwrite, inputs=[*recording.paths, loaded.path])
@@ -119,7 +123,10 @@ def command(
             from ...calibration.report import write_report
 
             with whole(report) as partial:
-                write_report(results, partial, loaded, recording if summary.has_references else None)
+                unusable = [
+                    (code, count, summary.first_texts[code]) for code, count in summary.unusable.most_common()
+                ]
+                write_report(results, partial, loaded, recording if summary.errors else None, unusable)
         if png or gif or dicom:
             _write_pictures(results, png, gif, dicom, fps)
         for path in filter(None, outputs):

@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -26,6 +27,13 @@ if TYPE_CHECKING:
 )
 @click.option("--loop", is_flag=True, help="Start again at the end, until interrupted.")
 @click.option("--wait-s", type=click.FloatRange(0), default=60.0, help="How long to wait for the daemon.")
+@click.option(
+    "--audit-every",
+    type=click.IntRange(0),
+    default=1,
+    metavar="N",
+    help="Send all angles of every Nth frame that has several; 0 for none.",
+)
 @key_options
 @recording_options
 def command(
@@ -34,6 +42,7 @@ def command(
     fps: float,
     loop: bool,
     wait_s: float,
+    audit_every: int,
     keys: "CurveKeys | None",
     open_file: Callable[..., "Recording"],
 ) -> None:
@@ -42,12 +51,15 @@ def command(
     from ...streaming import FramePublisher
 
     with (
-        open_file(file, all_angles=False) as recording,
+        open_file(file, all_angles=audit_every > 0) as recording,
         FramePublisher(to, keys=keys, lossless=True) as publisher,
     ):
         due_s, sent = 0.0, 0
-        for frame in Progress(
-            _frames(recording, loop), total=None if loop else len(recording), unit="frame", disable=None
+        for angles in Progress(
+            _frames(recording, loop, audit_every),
+            total=None if loop else len(recording),
+            unit="frame",
+            disable=None,
         ):
             time.sleep(max(0, due_s - time.monotonic()))
             if not publisher.wait_for_subscriber(0):
@@ -59,16 +71,23 @@ def command(
             # After a delay the pace starts anew: catching up would be a burst, which the daemon drops.
             now_s = time.monotonic()
             due_s = (due_s if now_s - due_s < 0.25 / fps else now_s) + 1 / fps
-            publisher.send(dataclasses.replace(frame, timestamp_ns=frame.timestamp_ns or time.time_ns()))
+            timestamp_ns = angles[0].timestamp_ns or time.time_ns()
+            publisher.send([dataclasses.replace(frame, timestamp_ns=timestamp_ns) for frame in angles])
             sent += 1
     click.echo(f"sent {sent} frames to {to}")
 
 
-def _frames(recording: "Recording", loop: bool) -> Iterator["Frame"]:
-    """On later rounds the ids go on rising, as a scanner's do."""
-    frame = None
-    for recorded in recording:
-        yield (frame := recorded.frame)
-    while loop and frame:
+def _frames(recording: "Recording", loop: bool, audit_every: int) -> Iterator[list["Frame"]]:
+    """The angles of each message. On later rounds the ids go on rising, as a scanner's do."""
+    from ...streaming.wire.codec import angles_that_fit
+
+    frame_id, with_angles = 0, 0
+    for round_ in itertools.count() if loop else [0]:
         for recorded in recording:
-            yield (frame := dataclasses.replace(recorded.frame, frame_id=frame.frame_id + 1))
+            frame_id = frame_id + 1 if round_ else recorded.frame.frame_id
+            angles = [recorded.frame]
+            if recorded.angles:
+                if with_angles % audit_every == 0:
+                    angles = angles_that_fit(recorded.angles)
+                with_angles += 1
+            yield [dataclasses.replace(frame, frame_id=frame_id) for frame in angles]

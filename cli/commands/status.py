@@ -59,6 +59,14 @@ def _describe(status: "Status") -> Iterator[str]:
     for score, drift in status.drift.items():
         note = "  DRIFTING" if drift.drifting else ""
         yield f"drift      {score:12} {drift.baseline:.4g} at first, {drift.recent:.4g} now{note}"
+    if (audits := status.audits).done or audits.skipped:
+        yield f"audits     {audits.done} done, {audits.skipped} skipped"
+    if audit := audits.latest:
+        yield f"audited    {audit.source!r}, {audit.scenes} scenes so far, the last {audit.age_s:.1f} s ago"
+        if audit.error is not None:
+            bound = "no bound" if audit.error_bound is None else f"bound {audit.error_bound:.4f}"
+            yield f"error      {audit.error:.4f} measured; {bound}; plain DAS {audit.das_error:.4f}"
+        yield from (f"no error   {reason.text}" for reason in audit.reasons)
     if recording := status.recording:
         yield f"recording  {recording.recorded} frames saved, {recording.lost} lost, in {recording.folder}"
     if status.gpu_temperature_c is not None:

@@ -1,9 +1,11 @@
 """The daemon's settings; systemd/sonoedge.toml explains each."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal
 
+import platformdirs
 from pydantic import AfterValidator, Field
 
 from ...edge.choices import DEFAULT_FRAMES, DEFAULT_RESULTS, BackendName, MaskMode, Precision
@@ -61,6 +63,15 @@ class Config(Schema):
     frames_curve: KeyFiles | None = None
     results_curve: KeyFiles | None = None
     recording: RecordingConfig | None = None
+    state: Path | None = None
+
+    @property
+    def audits_folder(self) -> Path:
+        """systemd names each service's own state folder in STATE_DIRECTORY."""
+        of_service = os.environ.get("STATE_DIRECTORY", "").partition(":")[0]
+        return (
+            Path(self.state or of_service or platformdirs.user_state_path("sonoedge")).absolute() / "audits"
+        )
 
 
 def load_config(path: Path | None, flags: Mapping[str, object] | None = None) -> Config:
@@ -70,9 +81,10 @@ def load_config(path: Path | None, flags: Mapping[str, object] | None = None) ->
         config, folder = Config.parse(read_toml(path), str(path)), path.absolute().parent
         sections = {name: getattr(config, name) for name in ("frames_curve", "results_curve", "recording")}
         anchored = {name: section.under(folder) for name, section in sections.items() if section}
-        config = config.model_copy(
-            update={**anchored, "bundle": config.bundle and _under(folder, config.bundle)}
-        )
+        paths = {
+            name: _under(folder, given) for name in ("bundle", "state") if (given := getattr(config, name))
+        }
+        config = config.model_copy(update=anchored | paths)
     given = {name: value for name, value in (flags or {}).items() if value is not None}
     config = Config.parse({**dict(config), **given}, "command line")
     if config.frames == config.results:

@@ -3,8 +3,9 @@
 import logging
 import time
 
+from ...edge.acquisition import least_steered
 from ...edge.errors import InputError
-from ..wire.codec import MAX_ARRAY_BYTES, RF, Part, decode_frame
+from ..wire.codec import MAX_ARRAY_BYTES, RF, Part, decode_angles
 from ..wire.curve import CurveKeys
 from ..wire.subscription import Subscription
 from .mailbox import Mailbox
@@ -35,7 +36,8 @@ class Intake:
     def _accept(self, parts: list[Part]) -> None:
         received_s = time.perf_counter()
         try:
-            self._mailbox.put(decode_frame(parts), received_s)
+            angles = decode_angles(parts)
+            self._mailbox.put(least_steered(angles), received_s, angles if len(angles) > 1 else ())
         except InputError as error:
             self._refuse(one_line(error))
 

@@ -13,6 +13,8 @@ class Arrival:
     previous: Frame | None
     """The frame received before this one, whether or not it was dropped."""
     received_s: float
+    angles: tuple[Frame, ...] = ()
+    """All of them, if the frame is an audit."""
 
 
 class Mailbox:
@@ -23,15 +25,18 @@ class Mailbox:
         self._waiting: Arrival | None = None
         self._previous: Frame | None = None
         self._arrived = self._results = self._dropped = self._malformed = self._missed = self._in_hand = 0
+        self.dropped_audits = 0
 
-    def put(self, frame: Frame, received_s: float) -> None:
+    def put(self, frame: Frame, received_s: float, angles: tuple[Frame, ...] = ()) -> None:
         with self._changed:
             self._arrived += 1
-            self._dropped += self._waiting is not None
+            if self._waiting is not None:
+                self._dropped += 1
+                self.dropped_audits += bool(self._waiting.angles)
             if self._previous is not None:
                 # An id that goes back is a scanner that restarted, not a gap.
                 self._missed += max(frame.frame_id - self._previous.frame_id - 1, 0)
-            self._waiting = Arrival(frame, self._previous, received_s)
+            self._waiting = Arrival(frame, self._previous, received_s, angles)
             self._previous = frame
             self._changed.notify()
 

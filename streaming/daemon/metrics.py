@@ -73,6 +73,13 @@ class Metrics(Collector):
         yield drifting
         yield GaugeMetricFamily("sonoedge_scanner_connected", "1 if connected.", status.scanner_connected)
         yield GaugeMetricFamily("sonoedge_problems", "Problems in the status.", len(status.problems))
+        yield CounterMetricFamily("sonoedge_audits", "Audits done.", status.audits.done)
+        yield CounterMetricFamily(
+            "sonoedge_audits_skipped", "Audits that there was no time for.", status.audits.skipped
+        )
+        for name, value in status.audits.latest or ():
+            if isinstance(value, int | float):
+                yield GaugeMetricFamily(f"sonoedge_audit_{name}", "Of the latest audit.", value)
         if status.recording:
             yield CounterMetricFamily("sonoedge_frames_recorded", "Frames saved.", status.recording.recorded)
             yield CounterMetricFamily(

@@ -8,9 +8,11 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 
+from ...edge.audits.audit import Audit
+from ...edge.audits.standing import Standing
 from ...edge.errors import CheckFailed, SonoedgeError
 from ...edge.result import Result
-from ..wire.codec import ResultMessage, encode_result, encode_status
+from ..wire.codec import ResultMessage, encode_audit, encode_result, encode_status
 from ..wire.status import Status
 from .config import Config
 from .intake import Intake, one_line
@@ -94,7 +96,9 @@ class Daemon:
             self._wakeups.get(timeout=min(max(at_most_s, 0.0), _TICK_S))
 
     def _load(self, config: Config) -> Worker:
-        return Worker(config, self._mailbox, self._publish, lambda: self._wakeups.put(None))
+        return Worker(
+            config, self._mailbox, self._publish, self._publish_audit, lambda: self._wakeups.put(None)
+        )
 
     def _wait_until_loaded(self) -> bool:
         while not (self._worker.loaded or self._stopping):
@@ -169,7 +173,7 @@ class Daemon:
             self._reload_error = f"reload failed, so the old settings still serve: {one_line(error)}"
             log.error("%s", self._reload_error, exc_info=not isinstance(error, SonoedgeError | OSError))
 
-    def _publish(self, arrival: Arrival, result: Result, started_s: float) -> None:
+    def _publish(self, arrival: Arrival, result: Result, standing: Standing, started_s: float) -> None:
         """On the worker's thread. ZeroMQ's own thread does the writing, while the next frame is computed."""
         links, done_s = self._links, time.perf_counter()
         sequence, dropped = self._mailbox.finish()
@@ -186,7 +190,12 @@ class Daemon:
         if metrics := links.metrics:
             metrics.observe(result, times)
         if recorder := links.recorder:
-            recorder.add(arrival, message)
+            recorder.add(arrival, message, standing)
+
+    def _publish_audit(self, audit: Audit | None) -> None:
+        self._tally.add_audit(audit)
+        if audit:
+            self._links.results.send(encode_audit(audit, self._run_id))
 
     def _status(self) -> Status:
         recording = self._links.recorder and self._links.recorder.status()
@@ -205,6 +214,7 @@ class Daemon:
             stage_latency_ms=self._tally.stage_latency_ms(),
             verdicts=self._tally.verdicts,
             drift=self._tally.drift(),
+            audits=self._tally.audits(self._mailbox.dropped_audits),
             last_malformed=self._intake.last_malformed,
             recording=recording,
             gpu_temperature_c=gpu_temperature_c(),

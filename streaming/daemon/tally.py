@@ -9,8 +9,9 @@ from typing import NamedTuple, get_args
 import numpy as np
 
 from ...edge.acquisition import Frame
+from ...edge.audits.audit import Audit
 from ...edge.result import Result, Verdict
-from ..wire.status import Drift, Latency
+from ..wire.status import Audits, Drift, Latency, LatestAudit
 from .drift import DriftWatch
 
 WINDOW_RESULTS = 1000
@@ -35,6 +36,8 @@ class Tally:
         self._sent_s: deque[float] = deque(maxlen=WINDOW_RESULTS)
         self._drift = DriftWatch()
         self.verdicts = dict.fromkeys(get_args(Verdict), 0)
+        self._audits = self._skipped_audits = 0
+        self._latest_audit: tuple[Audit, float] | None = None
 
     def add(self, frame: Frame, result: Result, times: StageTimes) -> None:
         with self._lock:
@@ -42,6 +45,23 @@ class Tally:
             self._sent_s.append(time.monotonic())
             self._drift.add(frame, result)
             self.verdicts[result.verdict] += 1
+
+    def add_audit(self, audit: Audit | None) -> None:
+        """None is one that was skipped."""
+        with self._lock:
+            if audit is None:
+                self._skipped_audits += 1
+            else:
+                self._audits += 1
+                self._latest_audit = audit, time.monotonic()
+
+    def audits(self, dropped: int) -> Audits:
+        with self._lock:
+            latest = None
+            if self._latest_audit:
+                audit, done_s = self._latest_audit
+                latest = LatestAudit(**vars(audit), age_s=time.monotonic() - done_s)
+            return Audits(done=self._audits, skipped=self._skipped_audits + dropped, latest=latest)
 
     def last_result_age_s(self) -> float | None:
         return time.monotonic() - self._sent_s[-1] if self._sent_s else None

@@ -6,21 +6,18 @@ full disk can reach the stream.
 
 import os
 import queue
-import signal
-import subprocess
-import sys
 import tempfile
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
-from multiprocessing import Pipe
 from pathlib import Path
 
 from ...edge.acquisition import RecordedFrame
+from ...edge.audits.standing import Standing
 from ...edge.errors import InputError
 from ...edge.outputs import claim
 from ...edge.result import ARRAYS
-from ...edge.signals import ENDINGS
+from ..daemon.children import start_helper
 from ..daemon.config import RecordingConfig
 from ..daemon.mailbox import Arrival
 from ..wire.codec import ResultMessage
@@ -59,27 +56,17 @@ class Recorder:
         self.config = config
         self._run = config.folder / run_name
         self._claim = _claim_folder(config.folder, predecessor._claim if predecessor else None)
-        self._backlog: queue.SimpleQueue[tuple[Arrival, ResultMessage, int] | None] = queue.SimpleQueue()
+        self._backlog: queue.SimpleQueue[tuple[Arrival, ResultMessage, Standing | None, int] | None] = (
+            queue.SimpleQueue()
+        )
         # Each of these has one writing thread.
         self._account = Account()
         self._queued = self._queued_bytes = self._sent = self._refused = self._refused_when_asked = 0
-        self._pipe, theirs = Pipe()
-        # Signals reach the whole process group. The process inherits this mask, and so outlasts them.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, ENDINGS)
         try:
-            self._process = subprocess.Popen(
-                [sys.executable, "-m", f"{__package__}.writing_process", str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                cwd="/",  # `-m` imports from the working folder
-                umask=0o077,
-            )
+            self._process, self._pipe = start_helper(f"{__package__}.writing_process")
         except OSError:
             self._release()
             raise
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-            theirs.close()
         self._pipe.send((config, run_name))
         self._feeder = threading.Thread(target=self._feed, name="recorder", daemon=True)
         self._listener = threading.Thread(target=self._listen, name="recorder's account", daemon=True)
@@ -90,24 +77,28 @@ class Recorder:
     def alive(self) -> bool:
         return self._listener.is_alive()
 
-    def add(self, arrival: Arrival, message: ResultMessage) -> None:
+    def add(self, arrival: Arrival, message: ResultMessage, standing: Standing | None = None) -> None:
         """Never waits: a frame that finds the backlog full is counted as lost."""
-        arrays = [arrival.frame.samples, *(getattr(message.result, name) for name in ARRAYS)]
+        arrays = [each.samples for each in arrival.angles or [arrival.frame]]
+        arrays += [getattr(message.result, name) for name in ARRAYS]
         size_bytes = 1024 + sum(array.nbytes for array in arrays if array is not None)
         if self._queued_bytes - self._account.taken_bytes + size_bytes > MAX_BACKLOG_BYTES or not self.alive:
             self._refused += 1
             return
         self._queued += 1
         self._queued_bytes += size_bytes
-        self._backlog.put((arrival, message, size_bytes))
+        self._backlog.put((arrival, message, standing, size_bytes))
 
     def _feed(self) -> None:
         from ...edge.checks.faults import is_repeat
 
         with suppress(OSError):  # `status` tells of a process that has gone
             while item := self._backlog.get():
-                arrival, message, size_bytes = item
-                recorded = RecordedFrame(arrival.frame, repeats=is_repeat(arrival.frame, arrival.previous))
+                arrival, message, standing, size_bytes = item
+                repeats = is_repeat(arrival.frame, arrival.previous)
+                recorded = RecordedFrame(
+                    arrival.frame, angles=arrival.angles, repeats=repeats, standing=standing
+                )
                 self._pipe.send(Entry(recorded, message, size_bytes))
                 self._sent += 1
             self._pipe.send(None)

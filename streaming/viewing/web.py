@@ -16,6 +16,8 @@ from pathlib import Path
 
 from aiohttp import WSMsgType, web
 
+from ...edge.audits.audit import Audit
+from ...edge.audits.standing import LAPSE_S
 from ...edge.errors import InputError
 from ..daemon.intake import one_line
 from ..wire.clients import ResultSubscriber
@@ -58,6 +60,7 @@ class _Viewer:
     def __init__(self, subscriber: ResultSubscriber) -> None:
         self._subscriber = subscriber
         self._latest: ResultMessage | None = None
+        self._audit: tuple[Audit, float] | None = None
         self._arrived = asyncio.Event()
         self._staleness = Staleness()
 
@@ -70,6 +73,8 @@ class _Viewer:
         while True:
             try:
                 message = await asyncio.to_thread(self._subscriber.newest, _POLL_S)
+                if audit := self._subscriber.receive_audit(0):
+                    self._audit = audit, time.monotonic()
             except InputError as error:
                 log.warning("cannot show a result: %s", one_line(error))
                 message = await asyncio.sleep(_COMPLAIN_S)
@@ -95,11 +100,17 @@ class _Viewer:
                     continue
                 shown, now_s = self._latest, time.monotonic()
                 _, header, *arrays = encode_result(shown)
+                header = json.dumps(json.loads(bytes(header)) | {"audit": self._latest_audit(now_s)}).encode()
                 prefix = struct.pack(
                     "<ffI", self._staleness.age_s(now_s), self._staleness.remaining_s(now_s), len(header)
                 )
                 await page.send_bytes(b"".join([prefix, header, *arrays]))
         return page
+
+    def _latest_audit(self, now_s: float) -> dict[str, float | None] | None:
+        if self._audit is None or (age_s := now_s - self._audit[1]) > LAPSE_S:
+            return None
+        return {"age_s": age_s, "error": self._audit[0].error, "das_error": self._audit[0].das_error}
 
 
 async def _index(_: web.Request) -> web.FileResponse:

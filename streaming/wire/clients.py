@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import zmq
 
 from ...edge.acquisition import Frame
+from ...edge.audits.audit import Audit
 from ...edge.choices import DEFAULT_FRAMES, DEFAULT_RESULTS
 from ...edge.errors import CheckFailed
 from . import codec
@@ -77,9 +78,10 @@ class ResultSubscriber:
         self, endpoint: str = DEFAULT_RESULTS, *, keys: CurveKeys | None = None, backlog: int = 256
     ) -> None:
         self._results: deque[list[Part]] = deque(maxlen=backlog)
+        self._audits: deque[list[Part]] = deque(maxlen=backlog)
         self._status: list[Part] | None = None
         self._arrival = threading.Condition()
-        topics = [codec.RESULT, codec.STATUS] if backlog else [codec.STATUS]
+        topics = [codec.RESULT, codec.AUDIT, codec.STATUS] if backlog else [codec.STATUS]
         self._subscription = Subscription(endpoint, keys, topics, self._keep)
         self._subscription.start()
         self.endpoint = self._subscription.endpoint
@@ -90,6 +92,8 @@ class ResultSubscriber:
                 self._status = parts
             elif parts[0] == codec.RESULT:
                 self._results.append(parts)
+            elif parts[0] == codec.AUDIT:
+                self._audits.append(parts)
             self._arrival.notify_all()
 
     @property
@@ -112,6 +116,14 @@ class ResultSubscriber:
                 self._results.popleft()
             parts = self._results.popleft()
         return codec.decode_result(parts)
+
+    def receive_audit(self, timeout_s: float | None = None) -> Audit | None:
+        """The oldest audit not yet read. It comes some time after the result with the same `frame_id`."""
+        with self._arrival:
+            if not self._arrival.wait_for(lambda: self._audits, timeout_s):
+                return None
+            parts = self._audits.popleft()
+        return codec.decode_audit(parts)
 
     def next_status(self, timeout_s: float | None = None) -> Status | None:
         """The next status to arrive. The first shows that the daemon is ready and that we are subscribed."""

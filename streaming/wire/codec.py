@@ -1,8 +1,8 @@
 """Messages to parts and back, as docs/protocol.md gives them. No I/O."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -10,6 +10,7 @@ from pydantic import Field, create_model
 from pydantic_core import from_json, to_json
 
 from ...edge.acquisition import Acquisition, Frame, joined_settings, least_steered, split_settings
+from ...edge.audits.audit import Audit
 from ...edge.errors import InputError
 from ...edge.limits import (
     MAX_ANGLES,
@@ -23,11 +24,12 @@ from ...edge.result import ARRAYS, SCORES, Reason, Result, Verdict
 from .status import Header, Status
 
 VERSION = 1
-RF, RESULT, STATUS = b"rf", b"result", b"status"
+RF, RESULT, STATUS, AUDIT = b"rf", b"result", b"status", b"audit"
 
 MAX_ARRAY_BYTES = MAX_VALUES_PER_ANGLE * np.dtype(np.complex64).itemsize
 MAX_HEADER_BYTES = 64 * 2**10
 MAX_PARTS = 64
+_HEADER_BYTES_PER_ANGLE = 64
 
 Part = bytes | memoryview
 _Count = Annotated[int, Field(ge=0, lt=2**63)]
@@ -77,6 +79,23 @@ class _ResultHeader(Header):
     arrays: tuple[_ArrayHeader, ...]
 
 
+class _AuditHeader(Header):
+    version: Literal[1]
+    run_id: str
+    frame_id: int
+    source: str | None
+    error: float | None
+    das_error: float | None
+    error_bound: float | None
+    angle_coherence: float | None
+    focusing_sound_speed_m_s: float | None
+    reasons: tuple[Reason, ...]
+    scenes: int
+    arrays: tuple[_ArrayHeader, ...]
+
+
+_AUDIT_ARRAYS = {"reference": np.float32}
+_AUDIT_FIELDS = [field.name for field in fields(Audit) if field.name not in _AUDIT_ARRAYS]
 _SCORE_FIELDS: dict[str, Any] = dict.fromkeys(SCORES, (float | None, None))
 _ScoredHeader = create_model("_ScoredHeader", __base__=_ResultHeader, **_SCORE_FIELDS)
 _RESULT_FIELDS = (
@@ -126,9 +145,17 @@ def encode_frame(frame: Frame | Sequence[Frame]) -> list[Part]:
     return [RF, header.model_dump_json(exclude_none=True).encode(), _pack(samples, dtype)]
 
 
-def most_angles(frame: Frame) -> int:
-    """How many angles like this one fit in a message."""
-    return MAX_ARRAY_BYTES // _size_in_bytes(frame.samples.shape, _travelling_type(frame.samples.dtype))
+def angles_that_fit(angles: Sequence[Frame]) -> list[Frame]:
+    """All, or else as many as a message holds: evenly spread, and with the one nearest 0."""
+    straight = least_steered(angles)
+    room = MAX_ARRAY_BYTES // _size_in_bytes(straight.samples.shape, _travelling_type(straight.samples.dtype))
+    room = min(room, MAX_HEADER_BYTES // _HEADER_BYTES_PER_ANGLE)
+    if len(angles) <= room:
+        return list(angles)
+    others = sorted(
+        (each for each in angles if each is not straight), key=lambda each: each.acquisition.angle_rad
+    )
+    return [straight, *(others[round(place)] for place in np.linspace(0, len(others) - 1, room - 1))]
 
 
 def _travelling_type(given: np.dtype) -> str:
@@ -165,33 +192,61 @@ def decode_frame(parts: Sequence[Part]) -> Frame:
 
 def encode_result(message: ResultMessage) -> list[Part]:
     result = message.result
-    arrays = [
-        (name, array, np.dtype(dtype).name)
-        for name, dtype in ARRAYS.items()
-        if (array := getattr(result, name)) is not None
-    ]
     header = {
-        "version": VERSION,
         "run_id": message.run_id,
         "sequence": message.sequence,
         "dropped": message.dropped,
         "latency_ms": message.latency_ms,
         **{name: getattr(result, name) for name in _RESULT_FIELDS},
-        "arrays": [{"name": name, "shape": array.shape, "dtype": dtype} for name, array, dtype in arrays],
     }
-    text = to_json(header, inf_nan_mode="null", fallback=np.generic.item)
-    return [RESULT, text, *(_pack(array, dtype) for _, array, dtype in arrays)]
+    return _with_arrays(RESULT, header, result, ARRAYS)
 
 
 def decode_result(parts: Sequence[Part]) -> ResultMessage:
     header = _header(parts, RESULT, _ScoredHeader)
-    if len(parts) != 2 + len(header.arrays):
-        raise InputError(f"a result with {len(header.arrays)} arrays came in {_count(parts)} parts.")
-    fields = {name: getattr(header, name) for name in _RESULT_FIELDS}
-    for array, part in zip(header.arrays, parts[2:], strict=True):
-        if array.name in ARRAYS:
-            fields[array.name] = _unpack(part, array.shape, np.dtype(ARRAYS[array.name]).name)
-    return ResultMessage(Result(**fields), header.run_id, header.sequence, header.dropped, header.latency_ms)
+    values = {name: getattr(header, name) for name in _RESULT_FIELDS} | _arrays(header.arrays, parts, ARRAYS)
+    return ResultMessage(Result(**values), header.run_id, header.sequence, header.dropped, header.latency_ms)
+
+
+def encode_audit(audit: Audit, run_id: str) -> list[Part]:
+    header = {"run_id": run_id, **{name: getattr(audit, name) for name in _AUDIT_FIELDS}}
+    return _with_arrays(AUDIT, header, audit, _AUDIT_ARRAYS)
+
+
+def decode_audit(parts: Sequence[Part]) -> Audit:
+    header = _header(parts, AUDIT, _AuditHeader)
+    values = {name: getattr(header, name) for name in _AUDIT_FIELDS} | _arrays(
+        header.arrays, parts, _AUDIT_ARRAYS
+    )
+    return Audit(**values)
+
+
+def _with_arrays(
+    topic: bytes, header: dict[str, Any], owner: object, dtypes: Mapping[str, type]
+) -> list[Part]:
+    arrays = [
+        (name, array, np.dtype(dtype).name)
+        for name, dtype in dtypes.items()
+        if (array := getattr(owner, name)) is not None
+    ]
+    listed = [{"name": name, "shape": array.shape, "dtype": dtype} for name, array, dtype in arrays]
+    text = to_json(
+        {"version": VERSION, **header, "arrays": listed}, inf_nan_mode="null", fallback=np.generic.item
+    )
+    return [topic, text, *(_pack(array, dtype) for _, array, dtype in arrays)]
+
+
+def _arrays(
+    listed: Sequence[_ArrayHeader], parts: Sequence[Part], dtypes: Mapping[str, type]
+) -> dict[str, Any]:
+    """Those that we know."""
+    if len(parts) != 2 + len(listed):
+        raise InputError(f"a message with {len(listed)} arrays came in {_count(parts)} parts.")
+    return {
+        array.name: _unpack(part, array.shape, np.dtype(dtypes[array.name]).name)
+        for array, part in zip(listed, parts[2:], strict=True)
+        if array.name in dtypes
+    }
 
 
 def encode_status(status: Status) -> list[Part]:

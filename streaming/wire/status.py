@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import ConfigDict
 
+from ...edge.result import Reason
 from ...edge.schema import Schema
 
 
@@ -44,6 +45,24 @@ class RecorderStatus(Header):
     error: str | None = None
 
 
+class LatestAudit(Header):
+    age_s: float
+    source: str | None
+    scenes: int
+    error: float | None
+    das_error: float | None
+    error_bound: float | None
+    angle_coherence: float | None
+    focusing_sound_speed_m_s: float | None
+    reasons: tuple[Reason, ...]
+
+
+class Audits(Header):
+    done: int = 0
+    skipped: int = 0
+    latest: LatestAudit | None = None
+
+
 class Status(Counts):
     version: Literal[1] = 1
     run_id: str
@@ -56,6 +75,7 @@ class Status(Counts):
     stage_latency_ms: dict[str, Latency]
     verdicts: dict[str, int]
     drift: dict[str, Drift]
+    audits: Audits = Audits()
     last_malformed: str | None
     recording: RecorderStatus | None
     gpu_temperature_c: float | None

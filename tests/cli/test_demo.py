@@ -15,6 +15,7 @@ def test_demo_streams_between_processes_and_leaves_a_picture(tmp_path):
     made, dropped = map(int, re.search(r"(\d+) of 6 reconstructed, (\d+) dropped", done.stdout).groups())
     assert made + dropped == 6
     assert f"{made} trusted" in done.stdout
+    assert "12 of 29 scenes" in done.stdout and re.search(r"audit 3\d +trusted", done.stdout)
     with Image.open(tmp_path / "my demo" / "demo.png") as picture:
         assert picture.width > 3 * picture.height
     assert len(open_recording(tmp_path / "my demo" / "demo-scan.h5")) == 6

@@ -114,6 +114,11 @@ function showResult() {
     ["MWUR", number(result.mwur, 4)],
     ["Confidence", number(result.confidence && Math.floor(1000 * result.confidence) / 10, 1, " %")],
     ["Error bound (MAE)", number(result.error_bound, 3)],
+    ...(result.audit ? [
+      ["Measured error", number(result.audit.error, 3)],
+      ["Error of plain DAS", number(result.audit.das_error, 3)],
+      ["Last audit", number(result.audit.age_s, 0, " s ago")],
+    ] : []),
     ["Signal to noise", number(result.snr_db, 0, " dB")],
   ]);
   fill("stream", [
