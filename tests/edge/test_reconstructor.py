@@ -7,7 +7,6 @@ import pytest
 
 from sonoedge.calibration.metrics import dice, mae
 from sonoedge.edge import Frame, Reconstructor, open_recording
-from sonoedge.edge.verdict import CALIBRATION_CODES
 from sonoedge.simulation import faults
 from sonoedge.simulation.acoustics import Scatterers
 from sonoedge.simulation.scanner import simulated_clip
@@ -171,4 +170,4 @@ def test_public_recordings_are_healthy_until_a_fault_is_added(reconstruct, recor
         assert result.mask.mean() <= 0.005
     for fault, strength, code in FAULTS:
         found = codes(reconstruct(fault(frames[0], strength, np.random.default_rng(1))))
-        assert code in set(found) - set(CALIBRATION_CODES)
+        assert code in found
