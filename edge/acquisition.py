@@ -168,6 +168,6 @@ class RecordedFrame:
     target_mask: Shaped[np.ndarray, "depth width"] | None = None
     """0 or 1; for a one-way frame, the concentration from 0 to 1."""
     repeats: bool | None = None
-    """Whether the frame received before this one had the same bytes; None where the recording does not say."""
+    """Whether it repeated a frame received before; None where the recording does not say."""
     standing: "Standing | None" = None
     """What audits had shown when the daemon judged this frame."""

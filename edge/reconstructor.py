@@ -1,5 +1,6 @@
 """One frame to one result, for the daemon, replay, calibration and Python users alike."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,9 +10,10 @@ from .acquisition import Frame
 from .audits.standing import Standing
 from .backends import open_backend
 from .bundle import Bundle
-from .checks.faults import is_repeat, rf_faults
+from .checks.faults import rf_faults
 from .checks.measures import measure
 from .checks.reductions import reduce_frame
+from .checks.repeats import FROZEN, is_repeat
 from .choices import BackendName, MaskMode, Precision
 from .errors import FrameRejected
 from .front_ends.levels import require_usable
@@ -20,10 +22,6 @@ from .parity import reproduce_known_frames
 from .result import Reason, Result
 from .uncertainty import MASK_THRESHOLD, scores
 from .verdict import judged
-
-_FROZEN = Reason(
-    "frozen_stream", "This frame has the same bytes as the one before. Check that the scanner is acquiring."
-)
 
 
 class Reconstructor:
@@ -50,19 +48,20 @@ class Reconstructor:
             raise
 
     def reconstruct(
-        self, frame: Frame, previous: Frame | None = None, standing: Standing | None = None
+        self, frame: Frame, previous: Frame | Sequence[Frame] | None = None, standing: Standing | None = None
     ) -> Result:
-        """`previous` is the frame received before, by which a frozen stream is told; `standing` is a Ledger's."""
+        """`previous` is what was received before, by which a frozen stream is told; `standing` is a Ledger's."""
         rejected = Result(
             frame.frame_id, frame.timestamp_ns, "rejected", (), self.backend.name, self.bundle.name
         )
+        earlier = [previous] if isinstance(previous, Frame) else previous or ()
         try:
-            return self._reconstruct(frame, previous, standing, rejected)
+            return self._reconstruct(frame, earlier, standing, rejected)
         except FrameRejected as rejection:
             return replace(rejected, reasons=(Reason(rejection.code, str(rejection)),))
 
     def _reconstruct(
-        self, frame: Frame, previous: Frame | None, standing: Standing | None, named: Result
+        self, frame: Frame, earlier: Sequence[Frame], standing: Standing | None, named: Result
     ) -> Result:
         samples = frame.samples
         plan = plan_front_end(
@@ -93,8 +92,8 @@ class Reconstructor:
             uncertainty=outputs.spread,
         )
         faults = rf_faults(measures, frame.acquisition)
-        if is_repeat(frame, previous):
-            faults.insert(0, _FROZEN)
+        if is_repeat(frame, earlier):
+            faults.insert(0, FROZEN)
         return judged(result, frame, faults, self.bundle.calibration, standing)
 
     def close(self) -> None:

@@ -1,7 +1,8 @@
 """Our own recording format: HDF5, with one group for each clip of frames that share shape and settings."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from io import BytesIO
 from pathlib import Path
@@ -13,6 +14,7 @@ from pydantic_core import to_json
 
 from .acquisition import Acquisition, Frame, RecordedFrame, joined_settings, least_steered, split_settings
 from .audits.standing import Standing
+from .checks.repeats import REMEMBERED_FRAMES
 from .errors import InputError
 from .growing_file import GrowingFile
 from .hdf5_caches import without_chunk_cache
@@ -153,14 +155,15 @@ def read_frames(file: h5py.File) -> Iterator[RecordedFrame]:
             )
 
 
-def with_previous(frames: Iterable[RecordedFrame]) -> Iterator[tuple[RecordedFrame, Frame | None]]:
+def with_previous(frames: Iterable[RecordedFrame]) -> Iterator[tuple[RecordedFrame, Sequence[Frame]]]:
     """Each frame, with the `previous` that makes `reconstruct` give the verdict that it gave live.
 
     The daemon records no dropped frames, so the row before is not always the frame received before.
     """
-    previous = None
+    earlier: deque[Frame] = deque(maxlen=REMEMBERED_FRAMES)
     for recorded in frames:
-        if recorded.repeats is not None:
-            previous = recorded.frame if recorded.repeats else None
-        yield recorded, previous
-        previous = recorded.frame
+        if recorded.repeats is None:
+            yield recorded, tuple(earlier)
+        else:
+            yield recorded, (recorded.frame,) if recorded.repeats else ()
+        earlier.append(recorded.frame)

@@ -6,7 +6,7 @@ docs/verdict.md gives the measurements that each limit comes from.
 import numpy as np
 from jaxtyping import Float, Int
 
-from ..acquisition import Acquisition, Frame
+from ..acquisition import Acquisition
 from ..result import Reason
 from .measures import RfMeasures
 
@@ -28,17 +28,6 @@ _SILENT_BELOW_DB = 100.0
 # Echo levels change no faster than this along a healthy array, but for a few weak elements at its ends.
 _NATURAL_SLOPE_DB = 0.2
 _ABRUPT_STEP_DB = 7.0
-
-
-def is_repeat(frame: Frame, previous: Frame | None) -> bool:
-    """Noise alone makes two live frames differ."""
-    if previous is None or previous.samples.shape != frame.samples.shape:
-        return False
-    middle = len(frame.samples) // 2
-    return all(
-        np.array_equal(frame.samples[rows], previous.samples[rows])
-        for rows in (slice(middle, middle + 1), ...)
-    )
 
 
 def broken_elements(element_db: Float[np.ndarray, " elements"]) -> Int[np.ndarray, " broken"]:

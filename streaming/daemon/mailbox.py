@@ -1,17 +1,19 @@
 """The drop policy: one frame waits, and a newer one takes its place. No I/O."""
 
 import threading
+from collections import deque
 from dataclasses import dataclass
 
 from ...edge.acquisition import Frame
+from ...edge.checks.repeats import REMEMBERED_FRAMES
 from ..wire.status import Counts
 
 
 @dataclass(frozen=True, eq=False)
 class Arrival:
     frame: Frame
-    previous: Frame | None
-    """The frame received before this one, whether or not it was dropped."""
+    previous: tuple[Frame, ...]
+    """The frames received before this one, oldest first, whether or not they were dropped."""
     received_s: float
     angles: tuple[Frame, ...] = ()
     """All of them, if the frame is an audit."""
@@ -23,7 +25,7 @@ class Mailbox:
     def __init__(self) -> None:
         self._changed = threading.Condition(threading.Lock())
         self._waiting: Arrival | None = None
-        self._previous: Frame | None = None
+        self._previous: deque[Frame] = deque(maxlen=REMEMBERED_FRAMES)
         self._arrived = self._results = self._dropped = self._malformed = self._missed = self._in_hand = 0
         self.dropped_audits = 0
 
@@ -33,11 +35,11 @@ class Mailbox:
             if self._waiting is not None:
                 self._dropped += 1
                 self.dropped_audits += bool(self._waiting.angles)
-            if self._previous is not None:
+            if self._previous:
                 # An id that goes back is a scanner that restarted, not a gap.
-                self._missed += max(frame.frame_id - self._previous.frame_id - 1, 0)
-            self._waiting = Arrival(frame, self._previous, received_s, angles)
-            self._previous = frame
+                self._missed += max(frame.frame_id - self._previous[-1].frame_id - 1, 0)
+            self._waiting = Arrival(frame, tuple(self._previous), received_s, angles)
+            self._previous.append(frame)
             self._changed.notify()
 
     def count_malformed(self) -> None:

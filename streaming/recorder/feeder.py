@@ -14,6 +14,7 @@ from pathlib import Path
 
 from ...edge.acquisition import RecordedFrame
 from ...edge.audits.standing import Standing
+from ...edge.checks.repeats import FROZEN
 from ...edge.errors import InputError
 from ...edge.outputs import claim
 from ...edge.result import ARRAYS
@@ -90,12 +91,10 @@ class Recorder:
         self._backlog.put((arrival, message, standing, size_bytes))
 
     def _feed(self) -> None:
-        from ...edge.checks.faults import is_repeat
-
         with suppress(OSError):  # `status` tells of a process that has gone
             while item := self._backlog.get():
                 arrival, message, standing, size_bytes = item
-                repeats = is_repeat(arrival.frame, arrival.previous)
+                repeats = FROZEN in message.result.reasons
                 recorded = RecordedFrame(
                     arrival.frame, angles=arrival.angles, repeats=repeats, standing=standing
                 )

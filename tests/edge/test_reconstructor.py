@@ -119,11 +119,30 @@ def test_broken_elements_are_listed(reconstruct, frame):
 def test_a_frozen_stream_is_uncertain_and_still_reconstructed(reconstruct, frame):
     frozen = reconstruct(frame, previous=replace(frame, samples=frame.samples.copy(), frame_id=9))
     assert (frozen.verdict, codes(frozen)) == ("uncertain", ["frozen_stream"])
-    live = frame.samples.copy()
-    live[-1, -1] += 1
-    result = reconstruct(frame, previous=replace(frame, samples=live))
-    assert result.verdict == "trusted"
-    assert np.array_equal(frozen.image, result.image)
+    assert np.array_equal(frozen.image, reconstruct(frame).image)
+
+
+def test_a_disguised_repeat_is_frozen_and_a_still_probe_is_not(reconstruct, frame):
+    rng, shape = np.random.default_rng(0), frame.samples.shape
+
+    def noisy():
+        samples = frame.samples + rng.normal(0, 1.5, shape).round().astype(np.int16)
+        samples[-200:] = 0
+        return samples
+
+    def is_frozen(samples, *earlier):
+        result = reconstruct(
+            replace(frame, samples=samples), [replace(frame, samples=each) for each in earlier]
+        )
+        return "frozen_stream" in codes(result)
+
+    first, second = noisy(), noisy()
+    stamped, stale = first.copy(), np.vstack([second[:900], first[900:]])
+    stamped[0, 0] += 99
+    assert not is_frozen(noisy(), first, second)
+    assert is_frozen(first, first, second) and is_frozen(stamped, first) and is_frozen(stale, first)
+    assert is_frozen(*(first + rng.integers(-1, 2, shape, np.int16) for _ in range(2)))
+    assert is_frozen(stamped / 7, first / 7)
 
 
 @pytest.mark.parametrize("source", [None, "another-scanner"])

@@ -30,11 +30,11 @@ def test_frames_come_back_as_written_across_changes(tmp_path):
         for got, recorded in zip(read_frames(file), written, strict=True):
             np.testing.assert_equal(vars(got.frame), vars(recorded.frame))
             assert (got.frame.samples.dtype, got.repeats) == (recorded.frame.samples.dtype, recorded.repeats)
-        file.attrs["version"] = 2
-        with pytest.raises(InputError, match="version 2"):
+        file.attrs["version"] = 3
+        with pytest.raises(InputError, match="version 3"):
             count_frames(file)
 
 
 def test_a_stored_flag_overrides_the_row_before():
     rows = [RecordedFrame(replace(FRAME), repeats=flag) for flag in (None, None, False, True)]
-    assert [previous for _, previous in with_previous(rows)] == [None, rows[0].frame, None, rows[3].frame]
+    assert [each[-1:] for _, each in with_previous(rows)] == [(), (rows[0].frame,), (), (rows[3].frame,)]

@@ -117,8 +117,8 @@ def test_refusals(tmp_path):
     with read_results(tmp_path / "mixed.h5") as rows:
         assert len(rows) == 1
     with h5py.File(path, "a") as file:
-        file.attrs["version"] = 2
-    with pytest.raises(InputError, match="version 2"):
+        file.attrs["version"] = 3
+    with pytest.raises(InputError, match="version 3"):
         read_results(path)
     (tmp_path / "cut.h5").write_bytes(path.read_bytes()[:3000])
     with pytest.raises(InputError, match="truncated"):

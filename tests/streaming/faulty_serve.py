@@ -17,7 +17,7 @@ def init(self, *args, **kwargs):
     real_init(self, *args, **kwargs)
 
 
-def reconstruct(self, frame, previous=None):
+def reconstruct(self, frame, *others):
     if frame.source == "throw":
         raise RuntimeError("the GPU fell off the bus")
     if frame.source == "hang":
@@ -25,7 +25,7 @@ def reconstruct(self, frame, previous=None):
         time.sleep(3600)
     if frame.source == "slow":
         time.sleep(0.05)
-    return real_reconstruct(self, frame, previous)
+    return real_reconstruct(self, frame, *others)
 
 
 Reconstructor.__init__, Reconstructor.reconstruct = init, reconstruct

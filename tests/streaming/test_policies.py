@@ -18,7 +18,7 @@ def test_the_newest_frame_wins_and_knows_the_dropped_one_before_it(frame):
         mailbox.put(frame(frame_id), 0.0)
     mailbox.count_malformed()
     arrival = mailbox.take(0)
-    assert (arrival.frame.frame_id, arrival.previous.frame_id) == (0, 5)
+    assert (arrival.frame.frame_id, arrival.previous[-1].frame_id) == (0, 5)
     assert mailbox.take(0) is None
     counts = {"received": 4, "results": 0, "dropped": 3, "malformed": 1, "missed": 3, "pending": 1}
     assert dict(mailbox.counts()) == counts
