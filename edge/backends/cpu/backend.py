@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float32, Shaped
@@ -33,7 +34,11 @@ def default_threads() -> int:
 def has_int8_dot_product() -> bool:
     """Without one, INT8 is no faster, and on x86 its sums overflow."""
     features = get_host_cpu_features()
-    return any(features.get(name) for name in ("avx512vnni", "avxvnni", "dotprod"))
+    if any(features.get(name) for name in ("avx512vnni", "avxvnni", "dotprod")):
+        return True
+    # On Linux, LLVM does not report Arm's.
+    cpuinfo = Path("/proc/cpuinfo")
+    return cpuinfo.exists() and "asimddp" in cpuinfo.read_text()
 
 
 class CpuNetwork:

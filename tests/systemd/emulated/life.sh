@@ -70,6 +70,7 @@ an_upgrade_keeps_config_and_recordings() {
 }
 
 a_reload_brings_the_shipped_bundle_which_serves_and_records() {
+    eventually is_ready sonoedge
     sed -i 's/^bundle/#bundle/' $config
     reload sonoedge
     serve_recording upgraded
