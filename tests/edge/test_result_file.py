@@ -57,7 +57,7 @@ def test_plain_h5py_sees_one_row_per_frame_and_nan_for_null(tmp_path, second):
         assert {"frame_id", "image", "mask", "uncertainty", "mwur", "confidence", "x_m", "z_m"} <= set(file)
         assert file["verdict"][0] == b"rejected"
         assert all(np.isnan(file[name][0]).all() for name in ("mwur", "image", "x_m"))
-        assert file.attrs["version"] == 1
+        assert file.attrs["version"] == 2
 
 
 def test_a_folder_reads_as_one_file(tmp_path):

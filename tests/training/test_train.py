@@ -188,7 +188,7 @@ def test_bad_data_is_named(run, files, tmp_path):
             run("train", rf, *STRAIGHT, *flags, "--recipe", small, "--out", tmp_path / "run")
 
     straight, targets = files / "straight.npy", ("--targets", files / "targets.npy")
-    refused("Frame 0 .* has no reference. Pass --targets", straight)
+    refused("No frame has a reference. Pass --targets", straight)
     refused("one column for each of the 64 elements", straight, *targets, front_end="iq", network="thesis")
     refused("does not hold the recipe's network", straight, *targets, "--from", "shipped")
     refused("is not `shipped`", straight, *targets, "--from", files / "angles.npy")

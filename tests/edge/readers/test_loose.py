@@ -248,7 +248,9 @@ def test_mat_refusals(tmp_path, variables, said):
 
 def test_angles_stored_with_the_opposite_sign(tmp_path):
     variables = {"RF": point.shots().transpose(1, 2, 0), "h": {**PARAM, "angles": -ANGLES}}
-    assert "Pass --angle-rad -0.2,0.02,0.15" in refusal(save_mat(tmp_path / "a.mat", variables))
+    (recorded,) = read(save_mat(tmp_path / "a.mat", variables))
+    assert [frame.acquisition.angle_rad for frame in recorded.angles] == pytest.approx(ANGLES)
+    assert_sees_point(recorded)
 
 
 def test_a_record_that_really_starts_early(tmp_path):

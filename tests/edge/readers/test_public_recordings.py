@@ -22,10 +22,11 @@ def first(path, **settings):
 
 
 def point_depths_mm(image, z_m):
-    """The brightest row on the axis, within 1 mm of each point."""
+    """The brightest row on the axis, within 1 mm of each point; or the middle of several that are white."""
     z_mm = 1e3 * np.linspace(*z_m, len(image))
     axis = image[:, 62:66].max(axis=1)
-    return np.array([z_mm[np.where(np.abs(z_mm - true) < 1, axis, -1).argmax()] for true in POINTS_MM])
+    around = [np.where(np.abs(z_mm - true) < 1, axis, -1) for true in POINTS_MM]
+    return np.array([z_mm[levels == levels.max()].mean() for levels in around])
 
 
 @pytest.mark.parametrize("name", FIELD_II)
