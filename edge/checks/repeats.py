@@ -23,7 +23,11 @@ _MOST_DIFFERENCE = 0.05
 
 def is_repeat(frame: Frame, earlier: Sequence[Frame]) -> bool:
     samples = frame.samples
-    alike = [each.samples for each in earlier if each.samples.shape == samples.shape]
+    # Buffers that take turns belong to one scanner at one setting.
+    turns = [
+        each for each in earlier[:-1] if (each.source, each.acquisition) == (frame.source, frame.acquisition)
+    ]
+    alike = [each.samples for each in (*turns, *earlier[-1:]) if each.samples.shape == samples.shape]
     if not alike or len(samples) < 2:
         return False
     rows = np.unique((_PLACES * (len(samples) - 2)).astype(int))

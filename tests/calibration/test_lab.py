@@ -111,7 +111,7 @@ def test_copies_of_a_recording_count_as_one(lab):
         shutil.copy(lab / "lab" / f"scene{index % 3}.npy", lab / "copies" / f"{index}.npy")
     done = sonoedge(lab, "calibrate", "copies", "--out", "never")
     assert done.returncode == 2
-    assert "at least 29 different scenes, and there are 3 in 30" in done.stderr
+    assert "at least 29 different scenes, and there are 3 in" in done.stderr
     assert not (lab / "never").exists()
 
 

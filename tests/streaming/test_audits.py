@@ -55,9 +55,9 @@ def test_a_scanner_earns_trust_keeps_it_over_a_restart_and_its_recording_serves(
     assert service.serve(plain).result.verdict == "trusted"
     late = restated(audited_scenes[40], start_time_s=lambda true: true + 20 / 5.208e6)
     assert audit(service, late, 37)[1].error is None
-    assert [reason.code for reason in service.serve(replace(plain, frame_id=38)).result.reasons] == [
-        "out_of_focus"
-    ]
+    assert [
+        reason.code for reason in service.serve(replace(audited_scenes[21][2], frame_id=38)).result.reasons
+    ] == ["out_of_focus"]
     service.status(lambda status: status.recording.recorded == 3)
 
     # This run begins with trust that only the run before it can explain.

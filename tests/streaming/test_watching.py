@@ -14,8 +14,9 @@ import pyigtl
 import pytest
 from PIL import Image
 
+from sonoedge.edge.audits.audit import Audit
 from sonoedge.edge.result import Reason, Result
-from sonoedge.streaming.wire.codec import ResultMessage, encode_result
+from sonoedge.streaming.wire.codec import ResultMessage, encode_audit, encode_result
 from sonoedge.streaming.wire.outlet import Outlet
 
 MARKUP = '<img src=x onerror="document.title=1"> & <b>more</b>'
@@ -107,6 +108,10 @@ def test_the_page(rig, browser):
     rig.until(lambda: "Uncertain" in text("verdict"))
     assert text("reasons") == MARKUP and "<i>bundle</i>" in text("stream") and "0.0123" in text("scores")
     assert not browser.find_elements("css selector", "aside img, aside b, aside i")
+
+    assert "Measured" not in text("scores")
+    source.outlet.send(encode_audit(Audit(1, "lab", 0.0312, 0.0567, 0.04, 0.7, 1540.0, (), 30), "run"))
+    rig.until(lambda: "Measured error0.031Error of plain DAS0.057" in text("scores"))
 
     browser.find_element("tag name", "body").send_keys("f")
     becomes("FROZEN")

@@ -13,11 +13,13 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from sonoedge.edge.acquisition import RecordedFrame
 from sonoedge.edge.bundle import Bundle
 from sonoedge.edge.errors import CheckFailed, InputError
 from sonoedge.edge.front_ends import features
 from sonoedge.edge.front_ends.reference import compound
 from sonoedge.edge.readers import open_recording
+from sonoedge.edge.recording import RecordingWriter
 from sonoedge.simulation.acoustics import echoes
 from sonoedge.simulation.scenes import THESIS_ACQUISITION, cyst_scene
 from sonoedge.training.kept import alone_in
@@ -131,6 +133,32 @@ def test_the_shipped_model_is_fine_tuned_on_several_angles(run, rows_of, files, 
     examples = np.load(out / "examples.npy")
     np.testing.assert_allclose(examples["target"][0], compound(first.angles), atol=1e-3)
     assert set(np.unique(examples["mask"])) == {0, 1}, "the start's own masks keep that branch alive"
+
+
+def test_a_live_recording_serves_for_tuning_and_then_not_for_calibrating(
+    run, audited_scenes, restated, tmp_path
+):
+    blurred = restated(audited_scenes[3], pitch_m=lambda true: 1.1 * true)
+    with RecordingWriter(tmp_path / "live.h5") as writer:
+        for angles in (*audited_scenes[:3], blurred):
+            writer.write(RecordedFrame(angles[1]))
+            writer.write(RecordedFrame(angles[2], angles=tuple(angles)))
+    small = recipe(tmp_path, "", width=16, steps=1, batch=1)
+    printed = run(
+        "train", tmp_path / "live.h5", "--from", "shipped", "--recipe", small, "--out", tmp_path / "run"
+    )
+    assert "1 frames are left out" in printed and "sound_speed_m_s" in printed
+    targets = np.load(tmp_path / "run" / "examples.npy")["target"]
+    np.testing.assert_allclose(targets, [compound(angles) for angles in audited_scenes[:3]], atol=1e-3)
+    with pytest.raises(InputError, match="3 trained_on"):
+        run(
+            "calibrate",
+            tmp_path / "live.h5",
+            "--bundle",
+            tmp_path / "run" / "bundle",
+            "--out",
+            tmp_path / "never",
+        )
 
 
 def test_two_processes_under_torchrun_do_the_work_of_one(run, files, tmp_path):
