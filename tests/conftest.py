@@ -1,8 +1,12 @@
+import os
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 import pytest
+
+# Tests run side by side, and threads that spin while they wait would slow them several times over.
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(autouse=True)
