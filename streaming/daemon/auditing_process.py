@@ -15,13 +15,20 @@ from ...edge.audits.ledger import Ledger
 from ...edge.audits.references import judged_compound
 from ...edge.audits.standing import probe_of
 
-# A tenth of a busy core: audits must go on under full load, or trust would lapse.
-_NICENESS = 10
+
+def _give_way() -> None:
+    """A core that runs an idle task counts as free, so the stream's threads take it at once.
+
+    Even at full load the stream leaves gaps, since parts of a frame's work use one core only.
+    """
+    if sys.platform == "linux":
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+    else:
+        os.nice(19)
 
 
 def main() -> None:
     logging.basicConfig(format="%(levelname)s %(message)s")
-    os.nice(_NICENESS)
     pipe = Connection(int(sys.argv[1]))
     with suppress(EOFError, ConnectionError):  # the daemon has stopped
         bundle, folder = pipe.recv()
@@ -38,6 +45,7 @@ def main() -> None:
                 audit = ledger.add(frame := least_steered(angles), result, reference, time.time())
                 account = ledger.accounts[probe_of(frame)]
                 pipe.send((audit, account.standing, account.measured_s))
+                _give_way()  # Not before the first audit, which may have to compile the kernels.
         finally:
             ledger.save()
 
