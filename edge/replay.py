@@ -21,7 +21,7 @@ from .reconstructor import Reconstructor
 from .recording import with_previous
 from .result import Reason, Result
 from .result_file import ResultWriter
-from .verdict import judged, rf_faults_of
+from .verdict import NOT_CALIBRATED, judged, rf_faults_of
 
 _FLUSH_EVERY_S = 0.5
 
@@ -30,7 +30,7 @@ _FLUSH_EVERY_S = 0.5
 class Summary:
     verdicts: Counter[str] = field(default_factory=Counter)
     reasons: Counter[str] = field(default_factory=Counter)
-    first_texts: dict[str, str] = field(default_factory=dict)
+    texts: dict[str, str] = field(default_factory=dict)
     mwurs: list[float] = field(default_factory=list)
     latencies_ms: list[float] = field(default_factory=list)
     errors: list[tuple[float, float]] = field(default_factory=list)
@@ -45,7 +45,9 @@ class Summary:
         self.verdicts[result.verdict] += 1
         for reason in result.reasons:
             self.reasons[reason.code] += 1
-            self.first_texts.setdefault(reason.code, reason.text)
+            # The text of this one counts the scenes, so the latest says the most.
+            if reason.code == NOT_CALIBRATED or reason.code not in self.texts:
+                self.texts[reason.code] = reason.text
         if result.mwur is not None:
             self.mwurs.append(result.mwur)
         self.latencies_ms.append(latency_ms)
@@ -53,23 +55,20 @@ class Summary:
             self.errors.append((result.error, result.das_error))
         for reason in unusable:
             self.unusable[reason.code] += 1
-            self.first_texts.setdefault(reason.code, reason.text)
+            self.texts.setdefault(reason.code, reason.text)
 
     def __str__(self) -> str:
         lines = [
             f"frames    {len(self)}: {', '.join(f'{n} {verdict}' for verdict, n in self.verdicts.items())}"
         ]
-        lines += [
-            f"          {n} x {code}: {self.first_texts[code]}" for code, n in self.reasons.most_common()
-        ]
+        lines += [f"          {n} x {code}: {self.texts[code]}" for code, n in self.reasons.most_common()]
         if self.errors:
             network, das = np.mean(self.errors, axis=0)
             lines.append(
                 f"error     {network:.4f} MAE, and {das:.4f} for plain DAS, over {len(self.errors)} references"
             )
         lines += [
-            f"no reference for {n}, {code}: {self.first_texts[code]}"
-            for code, n in self.unusable.most_common()
+            f"no reference for {n}, {code}: {self.texts[code]}" for code, n in self.unusable.most_common()
         ]
         if self.mwurs:
             lowest, median, highest = np.percentile(self.mwurs, (0, 50, 100))

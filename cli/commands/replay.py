@@ -124,7 +124,7 @@ def command(
 
             with whole(report) as partial:
                 unusable = [
-                    (code, count, summary.first_texts[code]) for code, count in summary.unusable.most_common()
+                    (code, count, summary.texts[code]) for code, count in summary.unusable.most_common()
                 ]
                 write_report(results, partial, loaded, recording if summary.errors else None, unusable)
         if png or gif or dicom:

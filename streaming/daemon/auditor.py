@@ -29,7 +29,7 @@ from .children import start_helper
 log = logging.getLogger(__name__)
 
 # Enough to bridge the process's start. More would only make the findings late.
-_MOST_WAITING, _MOST_WAITING_BYTES = 4, 128 * 2**20
+_MOST_WAITING, _MOST_WAITING_BYTES = 8, 128 * 2**20
 _SAVE_S = 0.4
 _ONE_THREAD = dict.fromkeys(("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
