@@ -10,7 +10,7 @@ import scipy.ndimage
 from jaxtyping import Float, UInt8
 
 Signature = UInt8[np.ndarray, " bytes"]
-# Unrelated pictures are 0 alike, give or take 0.03. This is reached when the probe slides by a fifth of its width.
+# Unrelated pictures are 0 alike, give or take 0.03. This is reached when the probe slides by a quarter of its width.
 SAME_SCENE = 0.25
 # In cycles a picture. Below lies the anatomy, which many scenes share; above, what the pixels do not resolve.
 _LOWEST_CYCLES, _HIGHEST_CYCLES = 6, 32
