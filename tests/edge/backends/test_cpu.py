@@ -70,7 +70,12 @@ def test_a_calibration_made_in_float32_serves_in_int8(bundle, frames, tmp_path):
         recorded = [
             RecordedFrame(each, str(i), target=exact.reconstruct(each).das) for i, each in enumerate(scenes)
         ]
-        calibrated = bundle.save_calibration(calibrate(exact, recorded, tolerance=1), tmp_path / "calibrated")
+        calibration = calibrate(exact, recorded, tolerance=0.05)
+    # This network is untrained, so only a tolerance that `calibrate` would refuse lets its frames be trusted.
+    lenient = {name: own.model_copy(update={"tolerance": 1.0}) for name, own in calibration.sources.items()}
+    calibrated = bundle.save_calibration(
+        calibration.model_copy(update={"sources": lenient}), tmp_path / "calibrated"
+    )
     results = {}
     for precision in ("float32", "int8"):
         with Reconstructor(calibrated, backend="cpu", precision=precision) as served:
