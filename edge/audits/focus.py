@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import scipy.fft
@@ -98,13 +98,13 @@ class Patch:
         for frame in frames:
             beamformer = replace(beamformer_of(frame, z_m, (_PATCH_ROWS, 2)), **grid)
             sums.append(beamformer(frame.samples, windows)[0][:, 0].T)
-        real, imag = np.moveaxis(sums, 2, 0)
+        real, imag = np.moveaxis(np.array(sums), 2, 0)
         images = (real + 1j * imag).reshape(len(frames), _BANDS, -1, columns)
         power = np.square(np.abs(images)).mean(axis=(0, 2, 3), keepdims=True)
         images /= (power / (power.max() + 1e-30) + 1e-6) ** 0.25
-        extent_m = [(float(axis[0] * wavelength_m), float(axis[-1] * wavelength_m)) for axis in (x, z)]
+        x_m, rows_m = ((float(axis[0] * wavelength_m), float(axis[-1] * wavelength_m)) for axis in (x, z))
         settings = tuple(frame.acquisition for frame in frames)
-        expected = illumination(settings, first.samples.shape, *extent_m, (_BANDS, 8)).coherence.mean()
+        expected = illumination(settings, first.samples.shape, x_m, rows_m, (_BANDS, 8)).coherence.mean()
         return cls(frames, images, z.reshape(_BANDS, -1).mean(axis=1), float(expected))
 
     def agreement(self) -> float:
@@ -127,7 +127,7 @@ class Patch:
     def _likeness(self, defocus: Float[np.ndarray, "trials bands"]) -> Float[np.ndarray, " trials"]:
         """How well pairs of angles correlate, tile by tile, once they are shifted by what `defocus` implies."""
         columns = self.images.shape[-1]
-        length = scipy.fft.next_fast_len(columns + _TILE_COLUMNS)
+        length = cast(int, scipy.fft.next_fast_len(columns + _TILE_COLUMNS))
         tiles = np.array_split(np.arange(columns), max(columns // _TILE_COLUMNS, 1))
         in_tile = np.array([np.isin(np.arange(columns), tile) for tile in tiles])[:, None, None]
         shifts = (

@@ -1,9 +1,9 @@
 """The pictures that need no network: plain delay and sum, and the compound of many angles."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 from jaxtyping import Float32
@@ -76,7 +76,7 @@ def beamformer_of(frame: Frame, z_m: tuple[float, float], image_shape: tuple[int
 
 
 # Planning takes as long as beamforming, and a scanner sends the same angles again and again.
-_kept_beamformer = lru_cache(maxsize=_KEPT_ANGLES)(plan_beamformer)
+_kept_beamformer = cast(Callable[..., Beamformer], lru_cache(maxsize=_KEPT_ANGLES)(plan_beamformer))
 
 
 def conditioned_together(frames: Sequence[Frame]) -> list[Frame]:
