@@ -21,7 +21,7 @@ from ...edge.limits import (
     check_frame_size,
 )
 from ...edge.result import ARRAYS, SCORES, Reason, Result, Verdict
-from .status import Header, Status
+from .status import AuditFindings, Header, Status
 
 VERSION = 1
 RF, RESULT, STATUS, AUDIT = b"rf", b"result", b"status", b"audit"
@@ -79,18 +79,10 @@ class _ResultHeader(Header):
     arrays: tuple[_ArrayHeader, ...]
 
 
-class _AuditHeader(Header):
+class _AuditHeader(AuditFindings):
     version: Literal[1]
     run_id: str
     frame_id: int
-    source: str | None
-    error: float | None
-    das_error: float | None
-    error_bound: float | None
-    angle_coherence: float | None
-    focusing_sound_speed_m_s: float | None
-    reasons: tuple[Reason, ...]
-    scenes: int
     arrays: tuple[_ArrayHeader, ...]
 
 

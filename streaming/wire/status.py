@@ -45,8 +45,9 @@ class RecorderStatus(Header):
     error: str | None = None
 
 
-class LatestAudit(Header):
-    age_s: float
+class AuditFindings(Header):
+    """What the audit message and the status both say of an audit."""
+
     source: str | None
     scenes: int
     error: float | None
@@ -55,6 +56,10 @@ class LatestAudit(Header):
     angle_coherence: float | None
     focusing_sound_speed_m_s: float | None
     reasons: tuple[Reason, ...]
+
+
+class LatestAudit(AuditFindings):
+    age_s: float
 
 
 class Audits(Header):
